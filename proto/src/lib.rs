@@ -1,0 +1,14 @@
+//! Generated protobuf messages, internal to Highwater's own crates.
+//!
+//! The schemas hold only the fields that Highwater uses and grow with it, so these types are no stable interface.
+
+/// A wire-compatible subset of TensorFlow's messages.
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod tensorflow {
+    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
+}
+
+/// The schemas as an encoded `FileDescriptorSet`, for the text format and for telling messages apart.
+#[doc(hidden)]
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
