@@ -1,0 +1,3 @@
+//! Allocator policies.
+
+pub(crate) mod pytorch;

@@ -1,0 +1,5 @@
+//! PyTorch's caching allocator.
+
+mod settings;
+
+pub(crate) use settings::{SMALL_BLOCK, Settings};

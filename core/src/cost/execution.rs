@@ -1,0 +1,87 @@
+//! What one run of one node did.
+
+use crate::tensor::{DataType, Shape};
+use std::num::NonZeroU64;
+
+/// The memory behind a tensor.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Buffer {
+    /// The allocator's id for it, if the allocator gives ids.
+    pub allocation_id: Option<NonZeroU64>,
+    /// Which allocator it came from, in any numbering that holds within a run.
+    pub allocator: u32,
+    /// Where it starts, if known.
+    pub address: Option<u64>,
+}
+
+impl Buffer {
+    /// A buffer known by its allocation id alone; 0 means unknown.
+    pub fn with_id(allocation_id: u64) -> Self {
+        Self { allocation_id: NonZeroU64::new(allocation_id), ..Self::default() }
+    }
+
+    /// Whether both are known to be the same memory. An unknown id matches nothing.
+    ///
+    /// Equal ids are not enough, because some allocators number each node's allocations from 1.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.allocation_id.is_some()
+            && (self.allocation_id, self.allocator) == (other.allocation_id, other.allocator)
+            && self.address.zip(other.address).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// One tensor that an execution produced.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Produced {
+    /// Which output of the node it is.
+    pub slot: u32,
+    /// The bytes that the tensor asked for.
+    pub requested_bytes: Option<u64>,
+    /// The bytes of the whole block that holds it.
+    pub allocated_bytes: Option<u64>,
+    /// Its element type.
+    pub dtype: Option<DataType>,
+    /// Its shape.
+    pub shape: Option<Shape>,
+    /// The memory behind it.
+    pub buffer: Buffer,
+}
+
+impl Produced {
+    /// An output of which only the slot and the requested size are known.
+    pub fn new(slot: u32, requested_bytes: u64) -> Self {
+        Self { slot, requested_bytes: Some(requested_bytes), ..Self::default() }
+    }
+
+    /// The memory it occupies: its block, else its request, else the least that its shape needs.
+    pub(crate) fn bytes(&self) -> Option<u64> {
+        self.allocated_bytes.or(self.requested_bytes).or_else(|| Some(self.shape.as_ref()?.least_bytes(self.dtype?)))
+    }
+}
+
+/// One run of one node.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Execution {
+    /// How long it computed.
+    pub duration_ns: u64,
+    /// The outputs it produced, which may be fewer than the node has.
+    pub outputs: Vec<Produced>,
+    /// Scratch memory, freed before it ended.
+    pub temporary_bytes: u64,
+    /// Memory that the node keeps between steps.
+    pub persistent_bytes: u64,
+    /// The allocation ids of that memory.
+    pub persistent_ids: Vec<NonZeroU64>,
+    /// What TensorFlow takes for the cost: whole microseconds, counted from before the node starts to compute.
+    pub(crate) tensorflow_cost_us: Option<u64>,
+}
+
+impl Execution {
+    /// An execution of which only the duration is known.
+    pub fn lasting(duration_ns: u64) -> Self {
+        Self { duration_ns, ..Self::default() }
+    }
+}

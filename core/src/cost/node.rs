@@ -1,0 +1,142 @@
+//! The costs of one node, summed over its executions.
+
+use super::{Buffer, Execution, Produced};
+use crate::tensor::{DataType, Shape};
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
+
+/// The costs of one output.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutputCost {
+    /// Requested bytes, summed over all executions.
+    pub total_bytes: u64,
+    /// The most memory that it ever occupied, if that is known.
+    pub max_bytes: Option<u64>,
+    /// Its shape when it first did.
+    pub shape: Option<Shape>,
+    /// Its element type then.
+    pub dtype: Option<DataType>,
+    /// Its memory in the latest execution.
+    pub buffer: Buffer,
+}
+
+impl OutputCost {
+    pub(super) fn of(produced: &Produced) -> Self {
+        Self {
+            total_bytes: produced.requested_bytes.or(produced.bytes()).unwrap_or(0),
+            max_bytes: produced.bytes(),
+            shape: produced.shape.clone(),
+            dtype: produced.dtype,
+            buffer: produced.buffer,
+        }
+    }
+
+    fn merge(&mut self, later: &Self) {
+        self.total_bytes = self.total_bytes.saturating_add(later.total_bytes);
+        self.buffer = later.buffer;
+        if later.max_bytes > self.max_bytes {
+            (self.max_bytes, self.shape, self.dtype) = (later.max_bytes, later.shape.clone(), later.dtype);
+        }
+    }
+}
+
+/// The costs of one node.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeCost {
+    count: u64,
+    total_ns: u64,
+    max_ns: u64,
+    /// The sum of squared distances from the mean time, which merges without losing precision.
+    squared_deviations: f64,
+    /// Sparse, because a `Switch` fills one slot of two.
+    outputs: BTreeMap<u32, OutputCost>,
+    temporary_bytes: u64,
+    persistent_bytes: u64,
+    persistent_ids: BTreeSet<NonZeroU64>,
+}
+
+impl NodeCost {
+    pub(super) fn of(execution: &Execution) -> Self {
+        Self {
+            count: 1,
+            total_ns: execution.duration_ns,
+            max_ns: execution.duration_ns,
+            squared_deviations: 0.0,
+            outputs: execution.outputs.iter().map(|output| (output.slot, OutputCost::of(output))).collect(),
+            temporary_bytes: execution.temporary_bytes,
+            persistent_bytes: execution.persistent_bytes,
+            persistent_ids: execution.persistent_ids.iter().copied().collect(),
+        }
+    }
+
+    /// Costs for a node that has not run, which its first execution replaces.
+    pub(super) fn guessed(time_ns: u64, outputs: BTreeMap<u32, OutputCost>) -> Self {
+        Self { total_ns: time_ns, outputs, ..Self::default() }
+    }
+
+    pub(super) fn merge(&mut self, later: &Self) {
+        let (Some(mean), Some(later_mean)) = (self.mean_ns(), later.mean_ns()) else {
+            if self.count == 0 {
+                self.clone_from(later);
+            }
+            return;
+        };
+        let weight = self.count as f64 * later.count as f64 / (self.count as f64 + later.count as f64);
+        self.squared_deviations += later.squared_deviations + (later_mean - mean).powi(2) * weight;
+        self.count = self.count.saturating_add(later.count);
+        self.total_ns = self.total_ns.saturating_add(later.total_ns);
+        self.max_ns = self.max_ns.max(later.max_ns);
+        for (slot, output) in &later.outputs {
+            self.outputs.entry(*slot).and_modify(|ours| ours.merge(output)).or_insert_with(|| output.clone());
+        }
+        self.temporary_bytes = self.temporary_bytes.max(later.temporary_bytes);
+        self.persistent_bytes = self.persistent_bytes.max(later.persistent_bytes);
+        self.persistent_ids.extend(&later.persistent_ids);
+    }
+
+    /// How often it ran. With 0, the other figures are initial guesses.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The time of all its executions.
+    pub fn total_ns(&self) -> u64 {
+        self.total_ns
+    }
+
+    /// The time of its longest execution.
+    pub fn max_ns(&self) -> u64 {
+        self.max_ns
+    }
+
+    /// The mean time of an execution, if there was one.
+    pub fn mean_ns(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.total_ns as f64 / self.count as f64)
+    }
+
+    /// The sample standard deviation of the times, which takes two executions.
+    pub fn spread_ns(&self) -> Option<f64> {
+        (self.count > 1).then(|| (self.squared_deviations / (self.count - 1) as f64).sqrt())
+    }
+
+    /// The costs of one output, if it was ever produced.
+    pub fn output(&self, slot: u32) -> Option<&OutputCost> {
+        self.outputs.get(&slot)
+    }
+
+    /// The most scratch memory of any execution.
+    pub fn temporary_bytes(&self) -> u64 {
+        self.temporary_bytes
+    }
+
+    /// The most memory that it kept between steps.
+    pub fn persistent_bytes(&self) -> u64 {
+        self.persistent_bytes
+    }
+
+    /// The allocation ids of the memory that it keeps.
+    pub fn persistent_ids(&self) -> impl Iterator<Item = NonZeroU64> {
+        self.persistent_ids.iter().copied()
+    }
+}

@@ -1,0 +1,22 @@
+//! Writes recordings in other tools' formats.
+
+mod cost_graph;
+
+pub use cost_graph::{Compat, cost_graph};
+
+use crate::Format;
+
+/// Why recordings cannot be written in a format.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExportError {
+    /// No recording was given.
+    #[error("there is nothing to export")]
+    Nothing,
+    /// This file, of this format, has no graph.
+    #[error("{0}: this {1} has no graph, so it gives no cost graph")]
+    NoGraph(String, Format),
+    /// These two files are not steps of one program.
+    #[error("{0} and {1} are not steps of one program: {2}")]
+    Unrelated(String, String, &'static str),
+}

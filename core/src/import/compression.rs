@@ -1,0 +1,57 @@
+//! gzip and zstd.
+
+use super::{Cause, Input};
+use flate2::bufread::MultiGzDecoder;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+use std::io::{self, Read};
+
+/// A `.gz` file that a server compressed again has two layers; more than a few is a file that unpacks to itself.
+const MAX_LAYERS: usize = 4;
+
+pub(super) fn undo(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
+    for _ in 0..=MAX_LAYERS {
+        input = match input.peek(4)? {
+            [0x1f, 0x8b, ..] => Input::new(MultiGzDecoder::new(input)),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                Input::new(ZstdFrames { input, decoder: FrameDecoder::new() })
+            }
+            _ => return Ok(input),
+        };
+    }
+    Err(Cause::Limit(format!("compressed more than {MAX_LAYERS} times over")))
+}
+
+/// ruzstd stops after one frame, and parallel compressors write many.
+struct ZstdFrames<'a> {
+    input: Input<'a>,
+    decoder: FrameDecoder,
+}
+
+impl ZstdFrames<'_> {
+    fn advance(&mut self) -> Result<(), FrameDecoderError> {
+        if self.decoder.is_finished() {
+            self.decoder.reset(&mut self.input)
+        } else {
+            self.decoder.decode_blocks(&mut self.input, BlockDecodingStrategy::UptoBlocks(1)).map(drop)
+        }
+    }
+}
+
+impl Read for ZstdFrames<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.decoder.can_collect() == 0 {
+            if self.decoder.is_finished() && self.input.peek(1)?.is_empty() {
+                return Ok(0);
+            }
+            match self.advance() {
+                Ok(()) => {}
+                Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
+                    self.input.skip(length.into()).map_err(io::Error::other)?;
+                }
+                Err(error) => return Err(io::Error::other(format!("damaged or incomplete zstd data ({error})"))),
+            }
+        }
+        self.decoder.read(buffer)
+    }
+}

@@ -1,0 +1,52 @@
+//! Tells formats apart by their first bytes, and names what is none of them.
+
+use super::{Cause, tensorflow};
+use crate::Format;
+
+pub(super) const HEAD_BYTES: usize = 64 << 10;
+
+pub(super) enum Detected {
+    Pickle,
+    TensorflowBinary(Format),
+    TensorflowText(Format),
+}
+
+pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
+    if head.is_empty() {
+        Err(Cause::Empty)
+    } else if let [0x80, 2..=5, ..] = head {
+        Ok(Detected::Pickle)
+    } else if let Some(format) = tensorflow::detect_binary(head) {
+        Ok(Detected::TensorflowBinary(format))
+    } else if let Some(format) = tensorflow::detect_text(head) {
+        Ok(Detected::TensorflowText(format))
+    } else {
+        Err(Cause::Unsupported(describe(head).to_owned()))
+    }
+}
+
+const SIGNATURES: [(&[u8], &str); 9] = [
+    (b"version https://git-lfs", "a Git LFS pointer, not the file itself (run `git lfs pull`)"),
+    (b"PK\x03\x04", "a ZIP archive, such as a checkpoint from torch.save"),
+    (b"\x89HDF", "an HDF5 file, such as a Keras checkpoint"),
+    (b"\xff\xfe", "UTF-16 text (save it as UTF-8)"),
+    (b"\xfe\xff", "UTF-16 text (save it as UTF-8)"),
+    (b"\xfd7zXZ", "compressed with xz (unpack it, or use gzip or zstd)"),
+    (b"BZh", "compressed with bzip2 (unpack it, or use gzip or zstd)"),
+    (b"(dp", "a pickle of protocol 0 (write it with protocol 2 or later)"),
+    (b"}q", "a pickle of protocol 1 (write it with protocol 2 or later)"),
+];
+
+fn describe(head: &[u8]) -> &'static str {
+    if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
+        return what;
+    }
+    let is_text = head.iter().all(|byte| *byte >= b' ' || b"\t\n\r\x1b".contains(byte));
+    match String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().as_bytes() {
+        _ if !is_text => "binary data of no known format",
+        [] => "only white space",
+        [b'{', ..] => "JSON of no known format",
+        [b'<', ..] => "an HTML or XML page",
+        _ => "plain text, such as a log, and not a recording",
+    }
+}

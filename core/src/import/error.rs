@@ -1,0 +1,109 @@
+//! Why a file could not be read.
+
+use crate::Format;
+use crate::recording::TooMuchMemory;
+use crate::units::format_count;
+use std::{fmt, io};
+
+/// A file that could not be read: which, where and why.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub struct ImportError {
+    /// The name that the file was given.
+    pub file: String,
+    /// Where reading stopped, unless the fault is in the file as a whole.
+    pub place: Option<Place>,
+    /// What is wrong.
+    pub cause: Cause,
+}
+
+impl fmt::Display for ImportError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place {
+            Some(Place::Byte(offset)) => write!(f, "{}: at byte {}: {}", self.file, format_count(offset), self.cause),
+            Some(Place::Line(line)) => write!(f, "{}: line {line}: {}", self.file, self.cause),
+            None => write!(f, "{}: {}", self.file, self.cause),
+        }
+    }
+}
+
+/// A position in a file, after decompression.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// An offset, from 0.
+    Byte(u64),
+    /// A line of text, from 1.
+    Line(u64),
+}
+
+/// What is wrong with a file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Reading or decompressing failed.
+    #[error("cannot be read: {0}")]
+    Io(io::Error),
+    /// It has no bytes.
+    #[error("the file is empty")]
+    Empty,
+    /// It is something else, described here.
+    #[error(
+        "this is {0}. Highwater reads PyTorch memory snapshots, and TensorFlow's RunMetadata, StepStats, CostGraphDef \
+         and GraphDef"
+    )]
+    Unsupported(String),
+    /// It ends in the middle of something.
+    #[error("the file ends too early; it was probably cut short while it was written or copied")]
+    Truncated,
+    /// It breaks the rules of its format.
+    #[error("the file is damaged: {0}")]
+    Malformed(String),
+    /// It passes a limit that no real recording comes near.
+    #[error("past Highwater's limit: {0}")]
+    Limit(String),
+    /// It is sound, but holds nothing.
+    #[error("this {0} holds no event, segment or node")]
+    NoContent(Format),
+}
+
+impl Cause {
+    pub(super) fn malformed(what: impl Into<String>) -> Self {
+        Self::Malformed(what.into())
+    }
+
+    pub(super) fn at(self, place: Place) -> Fault {
+        Fault { place: (!matches!(self, Self::Unsupported(_))).then_some(place), cause: self }
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Truncated } else { Self::Io(error) }
+    }
+}
+
+impl From<TooMuchMemory> for Cause {
+    fn from(_: TooMuchMemory) -> Self {
+        Self::Limit("a size above 1 PiB, or sizes that add up to more than 8 EiB".into())
+    }
+}
+
+/// An error on its way up to the caller that knows the file's name.
+#[derive(Debug)]
+pub(super) struct Fault {
+    place: Option<Place>,
+    cause: Cause,
+}
+
+impl Fault {
+    pub(super) fn in_file(self, file: &str) -> ImportError {
+        ImportError { file: file.to_owned(), place: self.place, cause: self.cause }
+    }
+}
+
+impl<T: Into<Cause>> From<T> for Fault {
+    fn from(cause: T) -> Self {
+        Self { place: None, cause: cause.into() }
+    }
+}

@@ -1,0 +1,89 @@
+//! A window onto a stream of bytes, so that parsers never see where the chunks were cut.
+
+use super::Cause;
+use std::io::{self, BufRead, Read};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub(super) struct Input<'a> {
+    source: Box<dyn Read + 'a>,
+    window: Vec<u8>,
+    position: usize,
+    /// The offset in the stream of the window's first byte.
+    window_offset: u64,
+}
+
+impl<'a> Input<'a> {
+    pub(super) fn new(source: impl Read + 'a) -> Self {
+        Self { source: Box::new(source), window: Vec::new(), position: 0, window_offset: 0 }
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.window_offset + self.position as u64
+    }
+
+    /// The next `count` bytes, or fewer at the end, without consuming them.
+    #[inline]
+    pub(super) fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
+        if self.window.len() - self.position < count {
+            self.refill(count)?;
+        }
+        let rest = &self.window[self.position..];
+        Ok(&rest[..count.min(rest.len())])
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, count: usize) -> Result<&[u8], Cause> {
+        if self.peek(count)?.len() < count {
+            return Err(Cause::Truncated);
+        }
+        self.position += count;
+        Ok(&self.window[self.position - count..self.position])
+    }
+
+    #[inline]
+    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Cause> {
+        Ok(self.take(N)?.try_into().expect("take gives N bytes"))
+    }
+
+    #[inline]
+    pub(super) fn byte(&mut self) -> Result<u8, Cause> {
+        Ok(self.array::<1>()?[0])
+    }
+
+    pub(super) fn skip(&mut self, mut count: u64) -> Result<(), Cause> {
+        while count > 0 {
+            count -= self.take(count.min(CHUNK_BYTES as u64) as usize)?.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// The window grows only as bytes arrive, so a false length in a file costs no memory.
+    #[cold]
+    fn refill(&mut self, count: usize) -> io::Result<()> {
+        self.window.drain(..self.position);
+        self.window_offset += self.position as u64;
+        self.position = 0;
+        let wanted = (count - self.window.len()).max(CHUNK_BYTES);
+        self.source.by_ref().take(wanted as u64).read_to_end(&mut self.window).map(drop)
+    }
+}
+
+impl BufRead for Input<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.peek(1)?;
+        Ok(&self.window[self.position..])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.position += count;
+    }
+}
+
+impl Read for Input<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}

@@ -1,0 +1,53 @@
+//! Reads any supported file, in one pass, into a [`Recording`].
+//!
+//! The format is told by content, and gzip and zstd are undone on the way.
+
+mod compression;
+mod detect;
+mod error;
+mod input;
+mod pickle;
+mod protobuf;
+mod pytorch;
+mod tensorflow;
+
+pub use error::{Cause, ImportError, Place};
+
+use crate::{Format, Recording};
+use detect::Detected;
+use input::Input;
+use std::io::Read;
+
+/// Reads a recording from `source`. `file` names it in reports and errors.
+pub fn read(file: &str, source: impl Read) -> Result<Recording, ImportError> {
+    let (mut input, detected) = open(file, source)?;
+    let imported = match detected {
+        Detected::Pickle => pytorch::read_snapshot(&mut input),
+        Detected::TensorflowBinary(format) => tensorflow::read(format, &mut protobuf::Wire::new(&mut input)),
+        Detected::TensorflowText(format) => {
+            tensorflow::read(format, &mut protobuf::Text::new(&mut input, tensorflow::message_name(format)))
+        }
+    };
+    let mut recording = imported.map_err(|fault| fault.in_file(file))?;
+    if recording.is_empty() {
+        return Err(error::Fault::from(Cause::NoContent(recording.format)).in_file(file));
+    }
+    file.clone_into(&mut recording.file);
+    Ok(recording)
+}
+
+/// Tells the format from the start of `source`, without reading the rest.
+pub fn format_of(file: &str, source: impl Read) -> Result<Format, ImportError> {
+    Ok(match open(file, source)?.1 {
+        Detected::Pickle => Format::PytorchSnapshot,
+        Detected::TensorflowBinary(format) | Detected::TensorflowText(format) => format,
+    })
+}
+
+fn open<'a>(file: &str, source: impl Read + 'a) -> Result<(Input<'a>, Detected), ImportError> {
+    let opened = compression::undo(Input::new(source)).and_then(|mut input| {
+        let detected = detect::detect(input.peek(detect::HEAD_BYTES)?)?;
+        Ok((input, detected))
+    });
+    opened.map_err(|cause| error::Fault::from(cause).in_file(file))
+}

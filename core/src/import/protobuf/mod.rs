@@ -1,0 +1,49 @@
+//! Walks a protobuf file, binary or text, one field at a time.
+//!
+//! An importer steps into the large outer messages and has prost decode only the small inner ones.
+
+mod probe;
+mod schema;
+mod text;
+mod tokens;
+mod wire;
+
+pub(super) use probe::Probe;
+pub(super) use text::Text;
+pub(super) use wire::Wire;
+
+use super::{Cause, Place};
+use prost::Message;
+
+/// The deepest real message is about a tenth of this.
+const MAX_DEPTH: usize = 100;
+
+pub(super) trait Fields {
+    /// Moves to the next message or string field and gives its number. `None` ends the current message.
+    /// One of `enter`, `payload` and `skip` must follow.
+    fn next(&mut self) -> Result<Option<u32>, Cause>;
+    /// Makes that field the current message.
+    fn enter(&mut self) -> Result<(), Cause>;
+    /// That field's contents in the binary form.
+    fn payload(&mut self) -> Result<&[u8], Cause>;
+    fn skip(&mut self) -> Result<(), Cause>;
+    fn place(&self) -> Place;
+}
+
+impl dyn Fields + '_ {
+    pub(super) fn decode<M: Message + Default>(&mut self) -> Result<M, Cause> {
+        M::decode(self.payload()?).map_err(|error| Cause::malformed(error.to_string()))
+    }
+
+    /// Calls `visit` for each field with this number, and skips the rest of the current message.
+    pub(super) fn each(
+        &mut self,
+        wanted: u32,
+        mut visit: impl FnMut(&mut Self) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        while let Some(number) = self.next()? {
+            if number == wanted { visit(self)? } else { self.skip()? }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! The binary form.
+
+use super::Fields;
+use crate::import::{Cause, Input, Place};
+use prost::encoding::decode_varint;
+
+/// Protobuf's own limit.
+const MAX_FIELD_BYTES: u64 = i32::MAX as u64;
+
+pub(in crate::import) struct Wire<'a, 'source> {
+    input: &'a mut Input<'source>,
+    /// Where each entered message ends.
+    ends: Vec<u64>,
+    field_bytes: u64,
+}
+
+impl<'a, 'source> Wire<'a, 'source> {
+    pub(in crate::import) fn new(input: &'a mut Input<'source>) -> Self {
+        Self { input, ends: Vec::new(), field_bytes: 0 }
+    }
+
+    fn varint(&mut self) -> Result<u64, Cause> {
+        let mut ahead = self.input.peek(10)?;
+        let available = ahead.len();
+        let value = decode_varint(&mut ahead)
+            .map_err(|error| if available < 10 { Cause::Truncated } else { Cause::malformed(error.to_string()) })?;
+        let used = available - ahead.len();
+        self.input.take(used).map(|_| value)
+    }
+}
+
+impl Fields for Wire<'_, '_> {
+    fn next(&mut self) -> Result<Option<u32>, Cause> {
+        loop {
+            let end = self.ends.last().copied();
+            if end == Some(self.input.offset()) || (end.is_none() && self.input.peek(1)?.is_empty()) {
+                self.ends.pop();
+                return Ok(None);
+            }
+            let key = self.varint()?;
+            let number = u32::try_from(key >> 3).unwrap_or(0);
+            self.field_bytes = match (number, key & 7) {
+                (1.., 0) => self.varint().map(|_| 0)?,
+                (1.., 1) => 8,
+                (1.., 2) => self.varint()?,
+                (1.., 5) => 4,
+                _ => return Err(Cause::malformed("these bytes are no protobuf field")),
+            };
+            if self.field_bytes > MAX_FIELD_BYTES || end.is_some_and(|end| self.input.offset() + self.field_bytes > end)
+            {
+                return Err(Cause::malformed("a field is longer than the message around it"));
+            }
+            if key & 7 == 2 {
+                return Ok(Some(number));
+            }
+            self.skip()?;
+        }
+    }
+
+    fn enter(&mut self) -> Result<(), Cause> {
+        self.ends.push(self.input.offset() + self.field_bytes);
+        Ok(())
+    }
+
+    fn payload(&mut self) -> Result<&[u8], Cause> {
+        self.input.take(self.field_bytes as usize)
+    }
+
+    fn skip(&mut self) -> Result<(), Cause> {
+        self.input.skip(self.field_bytes)
+    }
+
+    fn place(&self) -> Place {
+        Place::Byte(self.input.offset())
+    }
+}

@@ -1,0 +1,33 @@
+//! PyTorch memory snapshots: the allocator's segments at the end, and optionally the events that led there.
+
+mod block_sizes;
+mod fold;
+mod history;
+mod ops;
+mod snapshot;
+
+use super::error::Fault;
+use super::{Input, Place, pickle};
+use crate::{Format, Recording};
+
+pub(super) fn read_snapshot(input: &mut Input<'_>) -> Result<Recording, Fault> {
+    let mut folded = fold::Folded::new();
+    let root = pickle::read(input, &mut folded).map_err(|cause| cause.at(Place::Byte(input.offset())))?;
+    let snapshot = snapshot::Snapshot::extract(&mut folded, root)?;
+
+    let mut recording =
+        Recording { strings: folded.strings, stacks: folded.stacks, ..Recording::new(Format::PytorchSnapshot) };
+    let origin_us = folded.entries.iter().filter_map(|entry| entry.time_us).min();
+    for (index, device) in &snapshot.devices {
+        let entries = device.trace.iter().map(|entry| &folded.entries[*entry as usize]);
+        let mut memory = history::rebuild(*index, &device.segments, entries, origin_us, &mut recording.warnings);
+        memory.check_sizes()?;
+        block_sizes::replay(&mut memory, &snapshot.settings);
+        memory.check_sizes()?;
+        if !memory.is_empty() {
+            recording.memory.push(memory);
+        }
+    }
+    ops::name_ops(&mut recording);
+    Ok(recording)
+}

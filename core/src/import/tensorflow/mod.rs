@@ -1,0 +1,106 @@
+//! TensorFlow's `RunMetadata`, and its three parts on their own.
+
+mod cost_graph;
+mod detect;
+mod graph;
+mod memory;
+mod older_memory;
+mod signatures;
+mod step_stats;
+
+pub(super) use detect::{detect_binary, detect_text, message_name};
+
+use super::Cause;
+use super::error::Fault;
+use super::protobuf::Fields;
+use crate::graph::Graph;
+use crate::tensor::Shape;
+use crate::{Format, Recording};
+use graph::Partition;
+use highwater_proto::tensorflow::{TensorShapeProto, cost_graph_def};
+use step_stats::Step;
+
+/// Whichever parts the file has.
+#[derive(Default)]
+struct Parts {
+    step: Step,
+    cost_nodes: Vec<cost_graph_def::Node>,
+    partitions: Vec<Partition>,
+    /// TensorFlow 2 puts a traced function's graphs here.
+    function_partitions: Vec<Partition>,
+}
+
+pub(super) fn read(format: Format, fields: &mut dyn Fields) -> Result<Recording, Fault> {
+    let mut recording = Recording::new(format);
+    let mut parts = Parts::default();
+    parts.read(format, fields, &mut recording).map_err(|cause| cause.at(fields.place()))?;
+    parts.finish(&mut recording)?;
+    Ok(recording)
+}
+
+impl Parts {
+    fn read(&mut self, format: Format, fields: &mut dyn Fields, recording: &mut Recording) -> Result<(), Cause> {
+        match format {
+            Format::TensorflowStepStats => self.step.read(fields, &mut recording.strings),
+            Format::TensorflowCostGraph => fields.each(1, |node| node.decode().map(|node| self.cost_nodes.push(node))),
+            Format::TensorflowGraph => Partition::read(fields).map(|graph| self.partitions.push(graph)),
+            _ => {
+                while let Some(number) = fields.next()? {
+                    if number > 4 {
+                        fields.skip()?;
+                        continue;
+                    }
+                    fields.enter()?;
+                    match number {
+                        1 => self.read(Format::TensorflowStepStats, fields, recording)?,
+                        2 => self.read(Format::TensorflowCostGraph, fields, recording)?,
+                        3 => self.read(Format::TensorflowGraph, fields, recording)?,
+                        _ => fields.each(1, |graph| {
+                            graph.enter()?;
+                            Partition::read(graph).map(|graph| self.function_partitions.push(graph))
+                        })?,
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes the structure from the best source there is, and the costs from the step stats if there are any.
+    fn finish(self, recording: &mut Recording) -> Result<(), Cause> {
+        let partitions = if self.partitions.is_empty() { self.function_partitions } else { self.partitions };
+        let mut nodes = if !partitions.is_empty() {
+            graph::link(partitions, &mut recording.warnings)?
+        } else if !self.cost_nodes.is_empty() {
+            cost_graph::nodes(&self.cost_nodes)?
+        } else {
+            graph::link(vec![self.step.partition_from_labels(&recording.strings)], &mut Default::default())?
+        };
+
+        if self.step.runs.is_empty() {
+            recording.executions = cost_graph::executions(&self.cost_nodes, &nodes);
+            recording.warnings.add("no-step-stats", || {
+                "This file has no step stats, so there is no memory peak. Run with \
+                 RunOptions(trace_level=FULL_TRACE, output_partition_graphs=True) and save the RunMetadata."
+                    .into()
+            });
+        } else {
+            let mut step = self.step;
+            step.attach(&mut nodes, recording)?;
+            recording.memory = memory::rebuild(&step, &recording.strings, &mut recording.warnings)?;
+            step.finish(recording);
+        }
+        let graph = Graph::new(nodes).map_err(|error| Cause::malformed(error.to_string()))?;
+        recording.graph = Some(graph).filter(|graph| graph.ops().next().is_some());
+        Ok(())
+    }
+}
+
+fn shape(proto: &TensorShapeProto) -> Option<Shape> {
+    (!proto.unknown_rank).then(|| Shape::new(proto.dim.iter().map(|dim| dim.size)))
+}
+
+/// A count or a time, which a broken clock or counter can make negative.
+fn unsigned(value: i64) -> u64 {
+    value.max(0) as u64
+}

@@ -1,0 +1,30 @@
+//! Where a tensor program's memory and time went.
+//!
+//! [`import::read`] turns a file of any supported format into a [`Recording`], and every answer is a function of one.
+//! Nothing here touches a GPU, a file, a clock, a thread or the environment, so it all runs in a browser too.
+//!
+//! ```
+//! use highwater_core::{import, report::Report};
+//!
+//! let graph = r#"node { name: "x" op: "Placeholder" }  node { name: "y" op: "Relu" input: "x" }"#;
+//! let recording = import::read("model.pbtxt", graph.as_bytes())?;
+//! assert_eq!(Report::of(&recording).graph.unwrap().nodes, 2);
+//! # Ok::<(), import::ImportError>(())
+//! ```
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod alloc;
+mod analysis;
+pub mod cost;
+pub mod export;
+pub mod graph;
+pub mod import;
+mod recording;
+pub mod report;
+pub mod tensor;
+pub mod units;
+#[doc(hidden)]
+pub mod view;
+
+pub use recording::{Basis, Format, Recording, Warning};

@@ -1,0 +1,138 @@
+//! One allocator's history: what it held at the start, and each change since.
+
+use super::table::{Table, id};
+use super::{Basis, StackId, Symbol};
+use crate::graph::NodeId;
+
+id!(AllocationId);
+id!(SegmentId);
+id!(
+    /// A position in a device's history.
+    EventIndex
+);
+
+/// No device holds a pebibyte, so a larger size is damage.
+pub(crate) const MAX_BYTES: u64 = 1 << 50;
+
+/// A block of memory over its whole life. Addresses are reused, so only the id identifies it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Allocation {
+    pub(crate) address: Option<u64>,
+    /// Equal to `allocated` where the device has no `requested_basis`.
+    pub(crate) requested: u64,
+    /// The whole block. Equal to `requested` where the device has no `allocated_basis`.
+    pub(crate) allocated: u64,
+    /// Numbered by first use; 0 is the default stream.
+    pub(crate) stream: u32,
+    pub(crate) stack: Option<StackId>,
+    pub(crate) op: Option<Symbol>,
+    pub(crate) node: Option<NodeId>,
+    /// Whether it stands for any number of blocks, of which only the total is known.
+    pub(crate) is_lump: bool,
+    /// `None` if it is older than the recording.
+    pub(crate) born: Option<EventIndex>,
+    /// `None` if it outlives the recording.
+    pub(crate) died: Option<EventIndex>,
+}
+
+impl Allocation {
+    /// Whether it is live after `event`, or at the start for `None`.
+    pub(crate) fn is_live_after(&self, event: Option<EventIndex>) -> bool {
+        self.born <= event && (self.died.is_none() || self.died > event)
+    }
+}
+
+/// A range of addresses that the allocator takes from the device or gives back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub(crate) address: u64,
+    pub(crate) bytes: u64,
+    pub(crate) stream: u32,
+    /// Whether it is part of a larger range that is mapped on demand.
+    pub(crate) expandable: bool,
+    /// Whether it serves the pool of small blocks, if the source tells.
+    pub(crate) small: Option<bool>,
+}
+
+impl Segment {
+    pub(crate) fn end(&self) -> u64 {
+        self.address.saturating_add(self.bytes)
+    }
+}
+
+/// A request that failed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Oom {
+    pub(crate) requested: u64,
+    pub(crate) device_free: Option<u64>,
+    pub(crate) stream: u32,
+    pub(crate) stack: Option<StackId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Event {
+    Allocate(AllocationId),
+    Free(AllocationId),
+    Reserve(SegmentId),
+    Release(SegmentId),
+    /// An index into `ooms`.
+    Oom(u32),
+}
+
+/// Sizes that no real run has. Refusing them here lets every later sum be plain arithmetic.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TooMuchMemory;
+
+#[derive(Debug, Default)]
+pub(crate) struct DeviceMemory {
+    /// `cuda:0`, or a TensorFlow allocator's name.
+    pub(crate) device: String,
+    /// How each quantity is known; `None` if the source does not tell it.
+    pub(crate) requested_basis: Option<Basis>,
+    pub(crate) allocated_basis: Option<Basis>,
+    pub(crate) reserved_basis: Option<Basis>,
+    pub(crate) allocations: Table<AllocationId, Allocation>,
+    pub(crate) segments: Table<SegmentId, Segment>,
+    pub(crate) segments_at_start: Vec<SegmentId>,
+    pub(crate) ooms: Vec<Oom>,
+    pub(crate) events: Table<EventIndex, Event>,
+    /// One for each event, never falling; or none at all if the source has no clock.
+    pub(crate) times_ns: Vec<u64>,
+}
+
+impl DeviceMemory {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.events.len() == 0 && self.allocations.len() == 0 && self.segments.len() == 0
+    }
+
+    pub(crate) fn log(&mut self, event: Event, time_ns: Option<u64>) -> EventIndex {
+        if let Some(time_ns) = time_ns {
+            self.times_ns.push(time_ns.max(self.times_ns.last().copied().unwrap_or(0)));
+        }
+        self.events.push(event)
+    }
+
+    pub(crate) fn allocate(&mut self, allocation: Allocation, time_ns: Option<u64>) -> AllocationId {
+        let id = self.allocations.push(allocation);
+        self.allocations[id].born = Some(self.log(Event::Allocate(id), time_ns));
+        id
+    }
+
+    pub(crate) fn free(&mut self, id: AllocationId, time_ns: Option<u64>) {
+        self.allocations[id].died = Some(self.log(Event::Free(id), time_ns));
+    }
+
+    /// The time of `event`, or of the first one for `None`.
+    pub(crate) fn time_ns(&self, event: Option<EventIndex>) -> Option<u64> {
+        self.times_ns.get(event.map_or(0, EventIndex::index)).copied()
+    }
+
+    pub(crate) fn check_sizes(&self) -> Result<(), TooMuchMemory> {
+        let blocks = self.allocations.iter().map(|(_, block)| block.requested.max(block.allocated));
+        let segments = self.segments.iter().map(|(_, segment)| segment.bytes);
+        let failures = self.ooms.iter().map(|oom| oom.device_free.unwrap_or(0));
+        let mut sizes = blocks.chain(segments).chain(failures);
+        let total = sizes.try_fold(0i64, |sum, bytes| sum.checked_add((bytes <= MAX_BYTES).then_some(bytes as i64)?));
+        total.map(drop).ok_or(TooMuchMemory)
+    }
+}

@@ -1,0 +1,152 @@
+//! The one model that every importer fills and every analysis reads.
+
+mod memory;
+mod stacks;
+mod strings;
+mod table;
+mod warnings;
+
+pub(crate) use memory::{Allocation, AllocationId, DeviceMemory, Event, EventIndex, Oom, Segment, TooMuchMemory};
+pub(crate) use stacks::{Frame, FrameId, StackId, Stacks};
+pub(crate) use strings::{Strings, Symbol};
+pub use warnings::Warning;
+pub(crate) use warnings::Warnings;
+
+use crate::cost::Execution;
+use crate::graph::{Graph, NodeId};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// The kind of file that a recording was read from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Format {
+    /// TensorFlow's `RunMetadata`.
+    TensorflowRunMetadata,
+    /// TensorFlow's `StepStats`.
+    TensorflowStepStats,
+    /// TensorFlow's `CostGraphDef`.
+    TensorflowCostGraph,
+    /// TensorFlow's `GraphDef`.
+    TensorflowGraph,
+    /// What `torch.cuda.memory._dump_snapshot` writes.
+    PytorchSnapshot,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TensorflowRunMetadata => "TensorFlow RunMetadata",
+            Self::TensorflowStepStats => "TensorFlow StepStats",
+            Self::TensorflowCostGraph => "TensorFlow CostGraphDef",
+            Self::TensorflowGraph => "TensorFlow GraphDef",
+            Self::PytorchSnapshot => "PyTorch memory snapshot",
+        })
+    }
+}
+
+/// How a figure is known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Basis {
+    /// The source recorded it.
+    #[default]
+    Measured,
+    /// It follows from the recorded events and the allocator's rules.
+    Replayed,
+    /// The source lacks something that an exact figure needs.
+    Estimated,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Measured => "measured",
+            Self::Replayed => "replayed",
+            Self::Estimated => "estimated",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SpanKind {
+    /// An op, timed on the host.
+    Op,
+    /// A kernel, timed on the GPU.
+    Kernel,
+    /// A copy, timed on the GPU.
+    Copy,
+}
+
+/// A stretch of work. Spans of one thread or stream do not nest.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Span {
+    pub(crate) kind: SpanKind,
+    /// The op's type, or the kernel's name.
+    pub(crate) name: Symbol,
+    pub(crate) start_ns: u64,
+    pub(crate) duration_ns: u64,
+}
+
+/// Everything that one source tells about one run. Times count from the recording's first event.
+#[derive(Debug)]
+pub struct Recording {
+    pub(crate) file: String,
+    pub(crate) format: Format,
+    pub(crate) strings: Strings,
+    pub(crate) stacks: Stacks,
+    pub(crate) memory: Vec<DeviceMemory>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) graph: Option<Graph>,
+    pub(crate) executions: Vec<(NodeId, Execution)>,
+    pub(crate) warnings: Warnings,
+}
+
+impl Recording {
+    pub(crate) fn new(format: Format) -> Self {
+        Self {
+            file: String::new(),
+            format,
+            strings: Strings::default(),
+            stacks: Stacks::default(),
+            memory: Vec::new(),
+            spans: Vec::new(),
+            graph: None,
+            executions: Vec::new(),
+            warnings: Warnings::default(),
+        }
+    }
+
+    /// The name under which it was read.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The kind of file that it was read from.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The program's graph, if the source has one.
+    pub fn graph(&self) -> Option<&Graph> {
+        self.graph.as_ref()
+    }
+
+    /// Each run of a node of [`Recording::graph`]. A node in a loop has several.
+    pub fn executions(&self) -> impl Iterator<Item = (NodeId, &Execution)> {
+        self.executions.iter().map(|(node, execution)| (*node, execution))
+    }
+
+    /// What was missing or odd in the source.
+    pub fn warnings(&self) -> &[Warning] {
+        self.warnings.as_slice()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+            && self.memory.iter().all(DeviceMemory::is_empty)
+            && self.graph.as_ref().is_none_or(|graph| graph.ops().next().is_none())
+    }
+}

@@ -1,0 +1,35 @@
+//! Interned text.
+
+use super::table::{Table, id};
+use hashbrown::{DefaultHashBuilder, HashTable};
+use std::hash::BuildHasher;
+
+id!(Symbol);
+
+#[derive(Debug, Default)]
+pub(crate) struct Strings {
+    texts: Table<Symbol, Box<str>>,
+    lookup: HashTable<Symbol>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Strings {
+    pub(crate) fn intern(&mut self, text: &str) -> Symbol {
+        let Self { texts, lookup, hasher } = self;
+        let hash = hasher.hash_one(text);
+        if let Some(known) = lookup.find(hash, |symbol| &*texts[*symbol] == text) {
+            return *known;
+        }
+        let symbol = texts.push(text.into());
+        lookup.insert_unique(hash, symbol, |symbol| hasher.hash_one(&*texts[*symbol]));
+        symbol
+    }
+}
+
+impl std::ops::Index<Symbol> for Strings {
+    type Output = str;
+
+    fn index(&self, symbol: Symbol) -> &str {
+        &self.texts[symbol]
+    }
+}

@@ -1,0 +1,80 @@
+//! Rows behind typed 32-bit ids.
+
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut};
+
+pub(crate) trait Id: Copy {
+    fn from_index(index: usize) -> Self;
+    fn index(self) -> usize;
+}
+
+/// Declares an id whose `Option` takes no more room than the id itself.
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) struct $name(std::num::NonZeroU32);
+
+        impl $name {
+            pub(crate) fn from_index(index: usize) -> Self {
+                Self(u32::try_from(index + 1).ok().and_then(std::num::NonZeroU32::new).expect("under 2^32 rows"))
+            }
+
+            pub(crate) fn index(self) -> usize {
+                self.0.get() as usize - 1
+            }
+        }
+
+        impl $crate::recording::table::Id for $name {
+            fn from_index(index: usize) -> Self {
+                Self::from_index(index)
+            }
+
+            fn index(self) -> usize {
+                self.index()
+            }
+        }
+    };
+}
+pub(crate) use id;
+
+#[derive(Debug)]
+pub(crate) struct Table<I, T> {
+    rows: Vec<T>,
+    id: PhantomData<I>,
+}
+
+impl<I, T> Default for Table<I, T> {
+    fn default() -> Self {
+        Self { rows: Vec::new(), id: PhantomData }
+    }
+}
+
+impl<I: Id, T> Table<I, T> {
+    pub(crate) fn push(&mut self, row: T) -> I {
+        self.rows.push(row);
+        I::from_index(self.rows.len() - 1)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
+        self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
+    }
+}
+
+impl<I: Id, T> Index<I> for Table<I, T> {
+    type Output = T;
+
+    fn index(&self, id: I) -> &T {
+        &self.rows[id.index()]
+    }
+}
+
+impl<I: Id, T> IndexMut<I> for Table<I, T> {
+    fn index_mut(&mut self, id: I) -> &mut T {
+        &mut self.rows[id.index()]
+    }
+}

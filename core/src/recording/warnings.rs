@@ -1,0 +1,38 @@
+//! Named, counted anomalies.
+
+use serde::{Deserialize, Serialize};
+
+/// Something missing or odd in a source that did not stop it from being read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Warning {
+    /// A stable name for the kind of warning.
+    pub code: String,
+    /// What it means, in words, for its first occurrence.
+    pub message: String,
+    /// How often it occurred.
+    pub count: u64,
+}
+
+impl std::fmt::Display for Warning {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        if self.count > 1 { write!(f, " ({} times)", crate::units::format_count(self.count)) } else { Ok(()) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    pub(crate) fn add(&mut self, code: &str, message: impl FnOnce() -> String) {
+        match self.0.iter_mut().find(|warning| warning.code == code) {
+            Some(warning) => warning.count += 1,
+            None => self.0.push(Warning { code: code.to_owned(), message: message(), count: 1 }),
+        }
+    }
+
+    pub(crate) fn as_slice(&self) -> &[Warning] {
+        &self.0
+    }
+}

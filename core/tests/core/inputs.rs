@@ -1,0 +1,109 @@
+//! What holds for every format: compression, chunking, and damage.
+
+use crate::support::{Random, assert_says, fixture, refusal, report};
+use flate2::{Compression, read::GzEncoder};
+use highwater_core::export::{Compat, cost_graph};
+use highwater_core::import;
+use highwater_core::report::Report;
+use highwater_core::view::{Axis, GraphView, Timeline};
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+use std::io::{self, Read};
+use wasm_bindgen_test::wasm_bindgen_test;
+
+fn samples() -> [Vec<u8>; 5] {
+    [
+        fixture!("tensorflow/mlp.runmeta.pb"),
+        fixture!("tensorflow/mlp.costgraph.pb"),
+        fixture!("tensorflow/mlp.stepstats.pb"),
+        fixture!("tensorflow/mlp.runmeta.pbtxt.gz"),
+        fixture!("pytorch/oom-expandable.pickle.gz"),
+    ]
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(bytes, Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn compression_changes_nothing() {
+    let zstd = |bytes: &[u8]| compress_to_vec(bytes, CompressionLevel::Fastest);
+    let skippable_frame = b"\x50\x2a\x4d\x18\x02\0\0\0hi".to_vec();
+    for sample in samples() {
+        let (start, rest) = sample.split_at(999);
+        let forms = [
+            [gzip(start), gzip(rest)].concat(),
+            [skippable_frame.clone(), zstd(start), zstd(rest)].concat(),
+            gzip(&zstd(&sample)),
+        ];
+        for packed in forms {
+            assert_eq!(report(&packed), report(&sample));
+            assert_says(refusal(&packed[..packed.len() - 50]), "input: ");
+        }
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn chunking_changes_nothing() {
+    struct Trickle<'a>(&'a [u8], Random);
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            (&mut self.0).take(1 + self.1.below(9)).read(buffer)
+        }
+    }
+    for sample in samples().into_iter().chain([fixture!("tensorflow/while_cond.runmeta.pb.gz")]) {
+        assert_eq!(Report::of(&import::read("input", Trickle(&sample, Random(1))).unwrap()), report(&sample));
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_file_cut_short_says_so() {
+    for sample in samples() {
+        assert_says(refusal(&sample[..sample.len() * 2 / 3]), "ends too early");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn other_files_are_named_as_what_they_are() {
+    let files: [(&[u8], &str); 7] = [
+        (b"", "input: the file is empty"),
+        (b"RuntimeError: CUDA out of memory.\n", "plain text"),
+        (b"\n {\"epochs\": 3}", "JSON"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"PK\x03\x04archive", "checkpoint"),
+        (b"\xff\xfen\0o\0d\0e\0", "UTF-16"),
+        (b"\x0a\x03abc\x10\x01", "binary data"),
+    ];
+    files.into_iter().for_each(|(bytes, what)| assert_says(refusal(bytes), what));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn damaged_files_open_or_are_refused() {
+    let (mut random, mut opened, mut refused) = (Random(7), 0, 0);
+    for sample in samples() {
+        for _ in 0..150 {
+            let mut damaged = sample.clone();
+            for _ in 0..=random.below(3) {
+                damaged[random.index(sample.len())] = [0, 0x7f, 0xff, random.below(256) as u8][random.index(4)];
+            }
+            let Ok(recording) = import::read("input", damaged.as_slice()) else {
+                refused += 1;
+                continue;
+            };
+            for (device, memory) in Report::of(&recording).memory.iter().enumerate() {
+                assert_eq!(
+                    Some(memory.live_at_peak.bytes),
+                    memory.peak.requested_bytes.or(memory.peak.allocated_bytes)
+                );
+                assert!(Timeline::of(&recording, device, Axis::Time, 50).is_none_or(|curve| curve.peak_column < 50));
+            }
+            if let Some(view) = GraphView::of(&recording) {
+                assert!(!view.scene(&recording, &[0, 1, 2]).boxes.is_empty());
+                assert!(cost_graph(&[recording], Compat::None).is_ok());
+            }
+            opened += 1;
+        }
+    }
+    assert!(opened > 50 && refused > 50, "{opened} opened, {refused} refused");
+}
