@@ -1,0 +1,74 @@
+use super::Outcome;
+use crate::{files, terminal};
+use anyhow::{Context, Result, ensure};
+use highwater_core::report::{Report, Reports};
+use highwater_core::units::{format_bytes, format_count, parse_size};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  highwater report snapshot.pickle\n  highwater report run.pb --max-peak 24GiB --json"
+)]
+pub(crate) struct Args {
+    /// Recordings; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print one JSON value, with every device and longer lists
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if any device's allocated bytes pass this size (24GiB, 24GB, 24g, or bytes)
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_peak: Option<u64>,
+    /// Show this device in full, instead of the one with the highest peak
+    #[arg(long, value_name = "NAME", conflicts_with = "json")]
+    device: Option<String>,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let (mut reports, mut screens) = (Vec::new(), Vec::new());
+    for path in &args.files {
+        let recording = files::read_recording(path)?;
+        let report = Report::of(&recording);
+        let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
+        ensure!(is_checkable, "{}: this file records no allocations, so --max-peak cannot be checked", report.file);
+        if !args.json {
+            let device = args.device.as_deref().map(|name| find_device(&report, name)).transpose()?;
+            screens.push(terminal::report(&recording, &report, device.or(report.main_device())));
+        }
+        reports.push(report);
+    }
+
+    let breaches: Vec<String> = args.max_peak.iter().flat_map(|limit| breaches(&reports, *limit)).collect();
+    if args.json {
+        files::write_json(&Reports::from_iter(reports))?;
+    } else {
+        files::write_stdout(screens.join("\n").as_bytes())?;
+    }
+    breaches.iter().for_each(|breach| terminal::complain(breach));
+    Ok(if breaches.is_empty() { Outcome::Done } else { Outcome::LimitBroken })
+}
+
+fn find_device(report: &Report, name: &str) -> Result<usize> {
+    let names: Vec<&str> = report.memory.iter().map(|memory| memory.device.as_str()).collect();
+    let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    names
+        .iter()
+        .position(|device| *device == name)
+        .with_context(|| format!("{}: no device {name}; it has {known}", report.file))
+}
+
+fn breaches(reports: &[Report], limit: u64) -> impl Iterator<Item = String> {
+    let exact = |bytes| format!("{} ({} bytes)", format_bytes(bytes), format_count(bytes));
+    reports.iter().flat_map(move |report| {
+        report.memory.iter().filter_map(move |memory| {
+            let peak = memory.peak.in_use().filter(|peak| *peak > limit)?;
+            Some(format!(
+                "{}: {} peaks at {}, over the limit of {}",
+                report.file,
+                memory.device,
+                exact(peak),
+                exact(limit)
+            ))
+        })
+    })
+}

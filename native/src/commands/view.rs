@@ -1,0 +1,56 @@
+use super::Outcome;
+use crate::viewer::{Served, Viewer};
+use crate::{files, terminal};
+use anyhow::{Context, Result};
+use highwater_core::import;
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+#[command(after_help = "On a remote machine, forward the port and open the printed address:\n  \
+                        ssh -L 8123:127.0.0.1:8123 HOST highwater view run.pb --port 8123 --no-open")]
+pub(crate) struct Args {
+    /// Recordings; - is standard input. More can be dropped on the page
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The port on 127.0.0.1 [default: any free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let viewer =
+        Viewer::bind(args.port.unwrap_or(0), args.files.iter().map(|path| served(path)).collect::<Result<_>>()?)?;
+    files::write_stdout(format!("{}\n", viewer.address()).as_bytes())?;
+    if !args.no_open && open::that_detached(viewer.address()).is_err() {
+        terminal::complain("no browser could be started; open the address above in one");
+    }
+    terminal::complain("serving to this machine only; Ctrl-C stops it");
+    viewer.serve();
+    Ok(Outcome::Done)
+}
+
+/// Checks the file's format now, so that a wrong file is refused before a browser opens.
+fn served(path: &Path) -> Result<Served> {
+    let name = path.to_string_lossy().into_owned();
+    // A pipe can be read only once, and the page may be loaded many times.
+    let mut file = if files::is_standard(path) {
+        spool(io::stdin().lock())?
+    } else if path.is_file() {
+        files::open(path)?
+    } else {
+        spool(files::open(path)?)?
+    };
+    file.rewind()?;
+    import::format_of(&name, &file)?;
+    Ok(Served::new(name, file))
+}
+
+fn spool(mut pipe: impl io::Read) -> Result<std::fs::File> {
+    let mut file = tempfile::tempfile().context("no temporary file could be made")?;
+    io::copy(&mut pipe, &mut file).context("the input could not be copied to a temporary file")?;
+    Ok(file)
+}

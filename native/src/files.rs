@@ -1,0 +1,57 @@
+//! Inputs and outputs named on the command line, where `-` is standard input or output.
+
+use anyhow::{Context, Result, ensure};
+use highwater_core::{Recording, import};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+pub(crate) fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub(crate) fn open(path: &Path) -> Result<File> {
+    ensure!(!path.is_dir(), "{}: this is a folder; name a recording in it", path.display());
+    File::open(path).with_context(|| format!("{}: cannot be opened", path.display()))
+}
+
+pub(crate) fn read_recording(path: &Path) -> Result<Recording> {
+    let name = path.to_string_lossy();
+    Ok(if is_standard(path) { import::read(&name, io::stdin().lock())? } else { import::read(&name, open(path)?)? })
+}
+
+/// A reader that has seen enough, like `head`, is no error.
+pub(crate) fn write_stdout(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("standard output cannot be written"),
+    }
+}
+
+pub(crate) fn write_json(value: &impl serde::Serialize) -> Result<()> {
+    write_stdout(format!("{}\n", serde_json::to_string_pretty(value)?).as_bytes())
+}
+
+/// Writes the whole file or none of it, and never over one of `inputs`.
+pub(crate) fn write_output(path: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Result<()> {
+    if is_standard(path) {
+        return write_stdout(bytes);
+    }
+    let is_input = path.is_file() && inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
+    ensure!(!is_input, "{}: this is one of the inputs; choose another name for the output", path.display());
+    replace(path, bytes).with_context(|| format!("{}: cannot be written", path.display()))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // Renaming over a device or a pipe would remove it.
+    if path.exists() && !path.is_file() {
+        return fs::write(path, bytes);
+    }
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let create = |draft: &Path| File::create_new(draft);
+    let mut draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
+    draft.write_all(bytes)?;
+    draft.persist(&path)?;
+    Ok(())
+}

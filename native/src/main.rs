@@ -1,0 +1,32 @@
+//! The `highwater` command.
+
+mod commands;
+mod files;
+mod terminal;
+mod viewer;
+
+use clap::Parser;
+use commands::{Command, Outcome};
+use std::process::ExitCode;
+
+/// Where a tensor program's memory and time went.
+///
+/// Reads PyTorch memory snapshots, and TensorFlow's RunMetadata, StepStats, CostGraphDef and GraphDef, binary or text.
+/// Formats are told by content; gzip and zstd are read directly.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 done; 1 a limit that you set was broken; 2 bad input or usage.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command.run() {
+        Ok(Outcome::Done) => ExitCode::SUCCESS,
+        Ok(Outcome::LimitBroken) => ExitCode::from(1),
+        Err(error) => {
+            terminal::complain(&format!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

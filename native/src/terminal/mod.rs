@@ -1,0 +1,61 @@
+//! Text for people. Names come from files, so nothing is printed before its control characters are escaped.
+
+mod plot;
+mod report;
+
+pub(crate) use report::report;
+
+use std::io::Write;
+use unicode_truncate::UnicodeTruncateStr;
+
+/// Writes a line to standard error.
+pub(crate) fn complain(message: &str) {
+    let _ = writeln!(std::io::stderr(), "highwater: {}", printable(message));
+}
+
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders_text {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
+    }
+    safe
+}
+
+/// Lines of text for a terminal of known width.
+pub(crate) struct Screen {
+    text: String,
+    width: usize,
+}
+
+impl Screen {
+    pub(crate) fn new() -> Self {
+        let columns = terminal_size::terminal_size_of(std::io::stdout()).map_or(100, |(width, _)| width.0.into());
+        Self { text: String::new(), width: columns.clamp(60, 120) }
+    }
+
+    /// Cuts what does not fit.
+    pub(crate) fn line(&mut self, line: &str) {
+        let line = printable(line.trim_end());
+        match line.unicode_truncate(self.width) {
+            (whole, _) if whole.len() == line.len() => self.text.push_str(whole),
+            _ => self.text.extend([line.unicode_truncate(self.width - 1).0, "…"]),
+        }
+        self.text.push('\n');
+    }
+
+    /// Wraps what does not fit, under the end of `lead`.
+    pub(crate) fn paragraph(&mut self, lead: &str, text: &str) {
+        let indent = " ".repeat(lead.chars().count());
+        let options = textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
+        self.text.extend([&textwrap::fill(&printable(text), options), "\n"]);
+    }
+
+    pub(crate) fn finish(self) -> String {
+        self.text
+    }
+}

@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Finds the tools that the tests and the viewer's build need, and installs what is missing into a cache.
+# Source it from the repository's root.
+
+cache=${HIGHWATER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/highwater}
+wasm_target=wasm32-unknown-unknown
+mkdir -p "$cache"
+
+have() { command -v "$1" >/dev/null; }
+say() { printf '\n== %s\n' "$*"; }
+give_up() { printf '%s\n' "$*" >&2; exit 2; }
+
+# Installs conda-forge packages into a folder of the cache, once.
+from_conda() {
+  local folder=$cache/$1
+  shift
+  [ -e "$folder/.complete" ] && return
+  have micromamba || return 1
+  say "Installing $*"
+  rm -rf "$folder"
+  micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" && touch "$folder/.complete"
+}
+
+# Sets wasm_path to a PATH on which cargo can build for wasm.
+need_wasm() {
+  wasm_path=$cache/tools/bin:$PATH
+  if [ ! -d "$(rustc --print target-libdir --target $wasm_target)" ] &&
+    { [ -e "$cache/wasm-rust/.complete" ] || ! timeout 120 rustup target add $wasm_target 2>/dev/null; }; then
+    # Where rustup cannot download, use a second compiler: the wasm library must match its compiler exactly.
+    from_conda wasm-rust rust=1.96.0 rust-std-$wasm_target=1.96.0 trunk ||
+      give_up "Rust's wasm target is missing. Run 'rustup target add $wasm_target', or install micromamba."
+    wasm_path=$cache/wasm-rust/bin:$wasm_path
+  fi
+
+  local version
+  version=$(sed -n 's/^wasm-bindgen = "=\(.*\)"/\1/p' Cargo.toml)
+  if [ "$(PATH=$wasm_path wasm-bindgen --version 2>/dev/null)" != "wasm-bindgen $version" ]; then
+    say "Installing wasm-bindgen $version"
+    cargo install --quiet --debug --root "$cache/tools" --version "$version" wasm-bindgen-cli
+  fi
+}
+
+# Two compilers would rebuild each other's work in one target folder.
+for_wasm() { PATH=$wasm_path CARGO_TARGET_DIR=$PWD/target/wasm "$@"; }
+
+need_trunk() {
+  PATH=$wasm_path have trunk || cargo install --debug --root "$cache/tools" --version 0.21.14 trunk
+}
+
+need_node() {
+  have node && return
+  from_conda node nodejs || give_up "The wasm tests run in Node.js. Install it, or micromamba."
+  wasm_path=$wasm_path:$cache/node/bin
+}
+
+# Sets python_bin to the programs of tests/requirements.txt.
+need_python() {
+  python_bin=$cache/python/bin
+  cmp -s tests/requirements.txt "$cache/python/requirements.txt" && return
+  say "Installing the Python test tools"
+  python3 -m venv "$cache/python" || give_up "The tests need Python 3.11 or later, with its venv module."
+  "$python_bin/pip" install --quiet --requirement tests/requirements.txt
+  cp tests/requirements.txt "$cache/python/"
+}
+
+# Exports CHROMIUM, the browser's path.
+need_chromium() {
+  find_chromium() { CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser google-chrome | head -n 1 || true)}; }
+  find_chromium
+  if [ -z "$CHROMIUM" ] && [ "$(id -u)" = 0 ] && have apt-get; then
+    say "Installing Chromium"
+    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium >/dev/null
+    find_chromium
+  fi
+  [ -n "$CHROMIUM" ] ||
+    give_up "The browser tests need Chromium. Install it (sudo apt-get install chromium), or set CHROMIUM to Chrome's path."
+  export CHROMIUM
+}

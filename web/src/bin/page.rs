@@ -1,0 +1,3 @@
+fn main() {
+    highwater_web::page::start();
+}

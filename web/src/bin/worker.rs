@@ -1,0 +1,3 @@
+fn main() {
+    highwater_web::worker::start();
+}
