@@ -14,14 +14,16 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-mod alloc;
+pub mod alloc;
 mod analysis;
 pub mod cost;
 pub mod export;
 pub mod graph;
 pub mod import;
 mod recording;
+pub mod replay;
 pub mod report;
+mod table;
 pub mod tensor;
 pub mod units;
 #[doc(hidden)]

@@ -95,15 +95,15 @@ pub struct Memory {
 impl Memory {
     fn of(recording: &Recording, memory: &DeviceMemory) -> Self {
         let (moment, peak) = levels::peak(memory);
-        let at = |moment| Moment { events: levels::events_until(moment), time_ns: memory.time_ns(moment) };
+
         Self {
             device: memory.device.clone(),
             basis: memory.requested_basis.or(memory.allocated_basis).unwrap_or_default(),
             allocated_basis: memory.allocated_basis,
             reserved_basis: memory.reserved_basis,
             peak: peak.known(memory),
-            peak_at: at(moment),
-            end: at(memory.events.iter().next_back().map(|(last, _)| last)),
+            peak_at: Moment { events: levels::events_until(moment), time_ns: memory.time_ns(moment) },
+            end: Moment { events: memory.events.len() as u64, time_ns: memory.duration_ns() },
             live_at_peak: holders::live_after(recording, memory, moment),
             ooms: ooms::ooms(recording, memory),
         }
@@ -165,6 +165,14 @@ pub struct Block {
     pub op: Option<String>,
     /// The name of the graph node that made it.
     pub node: Option<String>,
+    /// The step that made it.
+    pub step: Option<u64>,
+    /// What it is to its op, such as "output" or "temp".
+    pub region: Option<String>,
+    /// Its tensor's element type.
+    pub dtype: Option<String>,
+    /// Its tensor's dimensions.
+    pub shape: Option<Vec<Option<u64>>>,
     /// The stream that it was made on, numbered by first use; 0 is the default stream.
     pub stream: u32,
     /// Whether it is older than the recording.
@@ -249,7 +257,7 @@ pub struct Time {
     /// By kernel name.
     pub top_kernels: Vec<TotalTime>,
     /// By graph node.
-    pub top_nodes: Vec<TotalTime>,
+    pub top_nodes: Vec<NodeTime>,
 }
 
 /// The time of one type of op.
@@ -264,7 +272,19 @@ pub struct OpTime {
     pub self_ns: u64,
 }
 
-/// The time of one kernel or node.
+/// The time of one graph node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeTime {
+    /// Its name.
+    pub name: String,
+    /// How often it ran. A cost graph does not tell, and gives only the longest run.
+    pub count: Option<u64>,
+    /// The time of those runs.
+    pub total_ns: u64,
+}
+
+/// The time of one kernel.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TotalTime {

@@ -80,10 +80,10 @@ def test_a_tensorflow_run_shows_its_peak_and_a_nodes_costs(page, view):
 def test_colour_follows_time_or_memory_and_links_lead_to_aliases(page, view):
     page.goto(view(MLP))
     page.get_by_role("button", name="Cost graph").click()
-    by_time = box(page, "hidden/w").get_attribute("class")
+    by_time = box(page, "hidden").get_attribute("class")
     page.get_by_role("button", name="Memory", exact=True).click()
-    expect(box(page, "hidden/w")).to_contain_text("32.0 KiB")
-    assert box(page, "hidden/w").get_attribute("class") != by_time
+    expect(box(page, "hidden")).to_contain_text("32.5 KiB")
+    assert box(page, "hidden").get_attribute("class") != by_time
 
     details = page.get_by_label("Details")
     box(page, "Relu").click()

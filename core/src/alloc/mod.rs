@@ -1,3 +1,44 @@
-//! Allocator policies.
+//! Allocator policies, as deterministic state machines over addresses.
+//!
+//! A [`Pool`] places blocks by a [`Policy`] in memory from a [`SubAllocator`]. It never touches that memory, so the code
+//! that serves a GPU is the code that replays a trace. The `highwater` crate adds real memory and thread safety.
+//!
+//! ```
+//! use highwater_core::alloc::{Policy, Pool, Request, SimulatedDevice};
+//!
+//! let mut pool = Pool::new(&Policy::Highwater, SimulatedDevice::new(1 << 30));
+//! let block = pool.allocate(&Request::new(1000), None)?;
+//! assert_eq!((block.requested_bytes(), block.allocated_bytes()), (1000, 1024));
+//! pool.free(block);
+//! assert_eq!(pool.stats().allocated_bytes, 0);
+//! # Ok::<(), highwater_core::alloc::AllocError>(())
+//! ```
 
+mod annotation;
+mod attributes;
+mod bfc;
+mod chunks;
+mod device;
+mod error;
+mod frontier;
+mod highwater;
+mod log;
+mod policy;
+mod pool;
 pub(crate) mod pytorch;
+mod request;
+mod simulated;
+mod stats;
+mod supply;
+
+pub use annotation::Annotation;
+pub use attributes::{AllocatorAttributes, ScopeConflict};
+pub use device::{DeviceError, Region, Stream, SubAllocator, Visited};
+pub use error::{AllocError, Holder, OutOfMemory};
+pub use log::AllocationLog;
+pub use policy::{ConfError, Policy};
+pub use pool::Pool;
+pub use pytorch::PytorchSettings;
+pub use request::{Block, DEFAULT_ALIGNMENT, Request};
+pub use simulated::SimulatedDevice;
+pub use stats::Stats;

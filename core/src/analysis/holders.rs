@@ -66,14 +66,21 @@ pub(crate) fn live_after(recording: &Recording, memory: &DeviceMemory, moment: O
     let holders = holders.collect();
     let blocks = live.iter().filter(|block| !block.is_lump);
     let count = blocks.clone().count() as u64;
-    let largest = blocks.take(TOP_ROWS).map(|block| Block {
-        bytes: block.requested,
-        site: sites.of(block.stack).map(|frame| sites.describe(frame)),
-        op: block.op.map(text),
-        node: block.node.zip(recording.graph()).map(|(node, graph)| graph[node].name.clone()),
-        stream: block.stream,
-        older: block.born.is_none(),
-    });
+    let largest = blocks
+        .take(TOP_ROWS)
+        .map(|block| (block, block.annotation.map(|id| &recording.annotations[id])))
+        .map(|(block, annotation)| Block {
+            bytes: block.requested,
+            site: sites.of(block.stack).map(|frame| sites.describe(frame)),
+            op: block.op.map(text),
+            node: block.node.zip(recording.graph()).map(|(node, graph)| graph[node].name.clone()),
+            step: annotation.and_then(|annotation| annotation.step),
+            region: annotation.and_then(|annotation| Some(annotation.region.as_deref()?.to_owned())),
+            dtype: annotation.and_then(|annotation| Some(annotation.dtype?.to_string())),
+            shape: annotation.and_then(|annotation| Some(annotation.shape.as_ref()?.dims().collect())),
+            stream: block.stream,
+            older: block.born.is_none(),
+        });
     let bytes = live.iter().map(|block| block.requested).sum();
     Live { count, bytes, largest: largest.collect(), holders }
 }

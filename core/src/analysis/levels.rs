@@ -43,7 +43,7 @@ impl Level {
             }
             Event::Reserve(id) => self.reserved += memory.segments[id].bytes,
             Event::Release(id) => self.reserved = self.reserved.saturating_sub(memory.segments[id].bytes),
-            Event::Oom(_) => {}
+            Event::Oom(_) | Event::EmptyCache => {}
         }
     }
 }

@@ -14,7 +14,7 @@ pub(crate) fn ooms(recording: &Recording, memory: &DeviceMemory) -> Vec<Oom> {
     let explain = |(moment, level): (_, Level)| {
         let Event::Oom(index) = memory.events[moment?] else { return None };
         let oom = memory.ooms[index as usize];
-        let cached_bytes = level.reserved.saturating_sub(level.allocated);
+        let cached_bytes = oom.reserved.unwrap_or(level.reserved).saturating_sub(level.allocated);
         let would_fit = cached_bytes + oom.device_free.unwrap_or(0) >= oom.requested;
         Some(Oom {
             requested_bytes: oom.requested,

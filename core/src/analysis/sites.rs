@@ -28,7 +28,7 @@ impl<'a> Sites<'a> {
         let (recording, stack) = (self.recording, stack?);
         *self.known.entry(stack).or_insert_with(|| {
             let frames = recording.stacks.frames(stack);
-            let python = frames.filter_map(|frame| Some((author(&recording.strings[frame.file])?, frame)));
+            let python = frames.filter_map(|frame| Some((author(&recording.strings[frame.file], frame.line)?, frame)));
             python.min_by_key(|(author, _)| *author).map(|(_, frame)| frame)
         })
     }
@@ -39,33 +39,49 @@ impl<'a> Sites<'a> {
 }
 
 /// `None` for native code.
-fn author(file: &str) -> Option<Author> {
+fn author(file: &str, line: u32) -> Option<Author> {
     if file.starts_with('<') {
-        let is_typed_in = ["<stdin>", "<string>", "<ipython", "<python-input", "<command-"];
-        return Some(if is_typed_in.iter().any(|name| file.starts_with(name)) {
+        let is_typed_in =
+            ["<stdin>", "<ipython", "<python-input", "<command-"].iter().any(|name| file.starts_with(name));
+        // "<string>" is `python -c`, but more often code that some library generated.
+        return Some(if is_typed_in {
             Author::User
+        } else if file == "<string>" {
+            Author::Library
         } else {
             Author::Runtime
         });
     }
-    if !file.ends_with(".py") && !file.ends_with(".ipynb") {
+    let parts: Vec<&str> = file.split(['/', '\\']).collect();
+    let name = parts[parts.len() - 1];
+    // A script needs no ending. Nor does a C++ standard header, and an unknown native frame has line 0.
+    let is_script = !name.contains('.') && line > 0 && !parts.contains(&"include");
+    if !(name.ends_with(".py") || name.ends_with(".ipynb") || is_script) {
         return None;
     }
-    let parts: Vec<&str> = file.split(['/', '\\']).collect();
     if let Some(at) = parts.iter().rposition(|part| matches!(*part, "site-packages" | "dist-packages")) {
-        let is_framework = matches!(parts[at + 1], "torch" | "tensorflow" | "jax" | "IPython" | "ipykernel");
+        let is_framework =
+            matches!(parts.get(at + 1), Some(&("torch" | "tensorflow" | "jax" | "IPython" | "ipykernel")));
         return Some(if is_framework { Author::Runtime } else { Author::Library });
     }
     // A folder named "torch" may be the user's own, so it takes one of torch's packages below it to count.
     let is_runtime = |pair: &[&str]| match *pair {
-        ["torch", package] => package.starts_with('_') || TORCH_PACKAGES.contains(&package),
+        ["torch", package] if package.starts_with('_') || TORCH_PACKAGES.split(' ').any(|known| known == package) => {
+            true
+        }
+        ["pytorch", "torch"] => true,
         ["lib", folder] => folder.starts_with("python3"),
-        [python, "Lib"] => python.starts_with("Python3"),
-        [folder, _] => folder.starts_with("torchinductor_"),
+        [_, "Lib"] => file.contains('\\'),
+        [folder, module] => folder.starts_with("torchinductor_") || is_inductor_module(folder, module),
         _ => false,
     };
     Some(if parts.windows(2).any(is_runtime) { Author::Runtime } else { Author::User })
 }
 
-const TORCH_PACKAGES: [&str; 10] =
-    ["nn", "autograd", "optim", "cuda", "utils", "amp", "distributed", "fx", "functional.py", "serialization.py"];
+/// Wherever its cache is, Inductor names a module by a long hash, in a folder named by two of its characters.
+fn is_inductor_module(folder: &str, module: &str) -> bool {
+    module.len() > 40 && module.starts_with('c') && module.get(1..3) == Some(folder)
+}
+
+const TORCH_PACKAGES: &str = "nn autograd optim cuda utils amp distributed distributions fx jit func export ao \
+                              functional.py serialization.py overrides.py";

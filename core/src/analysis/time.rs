@@ -4,7 +4,7 @@ use super::TOP_ROWS;
 use crate::Recording;
 use crate::cost::LocalCostModel;
 use crate::recording::{Span, SpanKind};
-use crate::report::{OpTime, Time, TotalTime};
+use crate::report::{NodeTime, OpTime, Time, TotalTime};
 use hashbrown::HashMap;
 use std::cmp::Reverse;
 
@@ -20,7 +20,14 @@ pub(crate) fn time(recording: &Recording) -> Time {
             .map(|op| OpTime { name: op.name, count: op.count, self_ns: op.total_ns })
             .collect(),
         top_kernels: top(by_name(recording, of_kind(SpanKind::Kernel))),
-        top_nodes: top(by_node(recording)),
+        top_nodes: top(by_node(recording))
+            .into_iter()
+            .map(|node| NodeTime {
+                count: recording.has_every_execution.then_some(node.count),
+                name: node.name,
+                total_ns: node.total_ns,
+            })
+            .collect(),
     }
 }
 
@@ -52,7 +59,7 @@ fn top(mut rows: Vec<TotalTime>) -> Vec<TotalTime> {
 fn covered_ns(mut spans: Vec<&Span>) -> Option<u64> {
     spans.sort_by_key(|span| span.start_ns);
     let (covered, _) = spans.iter().fold((0, 0), |(covered, edge): (u64, u64), span| {
-        let end = span.start_ns.saturating_add(span.duration_ns);
+        let end = span.end_ns();
         (covered + end.saturating_sub(edge.max(span.start_ns)), edge.max(end))
     });
     (!spans.is_empty()).then_some(covered)

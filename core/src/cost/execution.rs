@@ -77,6 +77,8 @@ pub struct Execution {
     pub persistent_ids: Vec<NonZeroU64>,
     /// What TensorFlow takes for the cost: whole microseconds, counted from before the node starts to compute.
     pub(crate) tensorflow_cost_us: Option<u64>,
+    /// Whether it is really of a node with the same name inside a function, which TensorFlow counts as this one.
+    pub(crate) is_namesake: bool,
 }
 
 impl Execution {

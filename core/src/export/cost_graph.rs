@@ -47,7 +47,13 @@ pub fn cost_graph(steps: &[Recording], compat: Compat) -> Result<Vec<u8>, Export
         cost.persistent_ids().map(|allocation| (graph[id].device.as_str(), allocation)).collect()
     };
     let persistent = costs.nodes().flat_map(on_device).collect();
-    let writer = Writer { graph, costs: &costs, latest: last.executions().collect(), persistent, compat };
+    let writer = Writer {
+        graph,
+        costs: &costs,
+        latest: last.executions.iter().map(|(node, execution)| (*node, execution)).collect(),
+        persistent,
+        compat,
+    };
     Ok(CostGraphDef { node: graph.nodes().map(|(id, node)| writer.node(id, node)).collect() }.encode_to_vec())
 }
 
@@ -71,11 +77,11 @@ fn step_costs(step: &Recording, graph: &Graph, compat: Compat) -> LocalCostModel
         return LocalCostModel::from_recording(step);
     }
     let mut costs = LocalCostModel::default();
-    for (node, execution) in step.executions() {
+    for (node, execution) in &step.executions {
         let mut seen = execution.clone();
         seen.duration_ns = execution.tensorflow_cost_us.map_or(execution.duration_ns, |us| us.saturating_mul(1_000));
         seen.outputs.iter_mut().for_each(|output| output.allocated_bytes = output.allocated_bytes.or(Some(0)));
-        costs.record(node, &seen);
+        costs.record(*node, &seen);
     }
     costs
 }

@@ -1,7 +1,9 @@
 //! Writes recordings in other tools' formats.
 
+mod alloc_trace;
 mod cost_graph;
 
+pub use alloc_trace::alloc_trace;
 pub use cost_graph::{Compat, cost_graph};
 
 use crate::Format;

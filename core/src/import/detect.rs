@@ -1,12 +1,13 @@
 //! Tells formats apart by their first bytes, and names what is none of them.
 
-use super::{Cause, tensorflow};
+use super::{Cause, alloc_trace, tensorflow};
 use crate::Format;
 
 pub(super) const HEAD_BYTES: usize = 64 << 10;
 
 pub(super) enum Detected {
     Pickle,
+    AllocTrace,
     TensorflowBinary(Format),
     TensorflowText(Format),
 }
@@ -20,6 +21,8 @@ pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
         Ok(Detected::TensorflowBinary(format))
     } else if let Some(format) = tensorflow::detect_text(head) {
         Ok(Detected::TensorflowText(format))
+    } else if alloc_trace::detect(head) {
+        Ok(Detected::AllocTrace)
     } else {
         Err(Cause::Unsupported(describe(head).to_owned()))
     }
@@ -40,6 +43,9 @@ const SIGNATURES: [(&[u8], &str); 9] = [
 fn describe(head: &[u8]) -> &'static str {
     if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
         return what;
+    }
+    if tensorflow::is_saved_model(head) {
+        return "a TensorFlow SavedModel or MetaGraphDef (write its graph out with tf.io.write_graph)";
     }
     let is_text = head.iter().all(|byte| *byte >= b' ' || b"\t\n\r\x1b".contains(byte));
     match String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().as_bytes() {

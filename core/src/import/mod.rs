@@ -2,6 +2,7 @@
 //!
 //! The format is told by content, and gzip and zstd are undone on the way.
 
+mod alloc_trace;
 mod compression;
 mod detect;
 mod error;
@@ -23,6 +24,7 @@ pub fn read(file: &str, source: impl Read) -> Result<Recording, ImportError> {
     let (mut input, detected) = open(file, source)?;
     let imported = match detected {
         Detected::Pickle => pytorch::read_snapshot(&mut input),
+        Detected::AllocTrace => alloc_trace::read(&mut input),
         Detected::TensorflowBinary(format) => tensorflow::read(format, &mut protobuf::Wire::new(&mut input)),
         Detected::TensorflowText(format) => {
             tensorflow::read(format, &mut protobuf::Text::new(&mut input, tensorflow::message_name(format)))
@@ -40,6 +42,7 @@ pub fn read(file: &str, source: impl Read) -> Result<Recording, ImportError> {
 pub fn format_of(file: &str, source: impl Read) -> Result<Format, ImportError> {
     Ok(match open(file, source)?.1 {
         Detected::Pickle => Format::PytorchSnapshot,
+        Detected::AllocTrace => Format::AllocTrace,
         Detected::TensorflowBinary(format) | Detected::TensorflowText(format) => format,
     })
 }

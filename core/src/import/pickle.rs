@@ -15,6 +15,7 @@ pub(super) enum Value<T> {
     None,
     /// Booleans are 0 and 1, as in Python.
     Int(i64),
+    Float(f64),
     Object(T),
 }
 
@@ -86,7 +87,7 @@ impl<F: Fold> Machine<'_, F> {
                 b'J' => self.stack.push(Value::Int(i32::from_le_bytes(input.array()?).into())),
                 0x8a => self.stack.push(long(sized::<1>(input)?)),
                 0x8b => self.stack.push(long(sized::<4>(input)?)),
-                b'G' => input.skip(8).map(|()| self.stack.push(Value::None))?,
+                b'G' => self.stack.push(Value::Float(f64::from_be_bytes(input.array()?))),
                 0x8c | b'U' | b'C' => self.text(sized::<1>(input)?),
                 b'X' | b'T' | b'B' => self.text(sized::<4>(input)?),
                 0x8d | 0x8e | 0x96 => self.text(sized::<8>(input)?),

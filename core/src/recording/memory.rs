@@ -1,10 +1,11 @@
 //! One allocator's history: what it held at the start, and each change since.
 
-use super::table::{Table, id};
 use super::{Basis, StackId, Symbol};
 use crate::graph::NodeId;
+use crate::table::{Table, id};
 
 id!(AllocationId);
+id!(AnnotationId);
 id!(SegmentId);
 id!(
     /// A position in a device's history.
@@ -27,6 +28,7 @@ pub(crate) struct Allocation {
     pub(crate) stack: Option<StackId>,
     pub(crate) op: Option<Symbol>,
     pub(crate) node: Option<NodeId>,
+    pub(crate) annotation: Option<AnnotationId>,
     /// Whether it stands for any number of blocks, of which only the total is known.
     pub(crate) is_lump: bool,
     /// `None` if it is older than the recording.
@@ -52,6 +54,10 @@ pub(crate) struct Segment {
     pub(crate) expandable: bool,
     /// Whether it serves the pool of small blocks, if the source tells.
     pub(crate) small: Option<bool>,
+    /// Whether it belongs to a pool of its own, such as a CUDA graph's.
+    pub(crate) private: bool,
+    /// Of the call that reserved or released it.
+    pub(crate) stack: Option<StackId>,
 }
 
 impl Segment {
@@ -64,6 +70,8 @@ impl Segment {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Oom {
     pub(crate) requested: u64,
+    /// What the allocator held, in a source that has no segments.
+    pub(crate) reserved: Option<u64>,
     pub(crate) device_free: Option<u64>,
     pub(crate) stream: u32,
     pub(crate) stack: Option<StackId>,
@@ -77,6 +85,8 @@ pub(crate) enum Event {
     Release(SegmentId),
     /// An index into `ooms`.
     Oom(u32),
+    /// The program asked for the cache to be emptied, in a source that does not show the segments that went.
+    EmptyCache,
 }
 
 /// Sizes that no real run has. Refusing them here lets every later sum be plain arithmetic.
@@ -98,6 +108,8 @@ pub(crate) struct DeviceMemory {
     pub(crate) events: Table<EventIndex, Event>,
     /// One for each event, never falling; or none at all if the source has no clock.
     pub(crate) times_ns: Vec<u64>,
+    /// When the recording ends, if that may be after the last event.
+    pub(crate) end_ns: Option<u64>,
 }
 
 impl DeviceMemory {
@@ -127,10 +139,14 @@ impl DeviceMemory {
         self.times_ns.get(event.map_or(0, EventIndex::index)).copied()
     }
 
+    pub(crate) fn duration_ns(&self) -> Option<u64> {
+        self.times_ns.last().copied().max(self.end_ns)
+    }
+
     pub(crate) fn check_sizes(&self) -> Result<(), TooMuchMemory> {
         let blocks = self.allocations.iter().map(|(_, block)| block.requested.max(block.allocated));
         let segments = self.segments.iter().map(|(_, segment)| segment.bytes);
-        let failures = self.ooms.iter().map(|oom| oom.device_free.unwrap_or(0));
+        let failures = self.ooms.iter().map(|oom| oom.requested.max(oom.device_free.unwrap_or(0)));
         let mut sizes = blocks.chain(segments).chain(failures);
         let total = sizes.try_fold(0i64, |sum, bytes| sum.checked_add((bytes <= MAX_BYTES).then_some(bytes as i64)?));
         total.map(drop).ok_or(TooMuchMemory)

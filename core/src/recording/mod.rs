@@ -3,7 +3,6 @@
 mod memory;
 mod stacks;
 mod strings;
-mod table;
 mod warnings;
 
 pub(crate) use memory::{Allocation, AllocationId, DeviceMemory, Event, EventIndex, Oom, Segment, TooMuchMemory};
@@ -12,8 +11,11 @@ pub(crate) use strings::{Strings, Symbol};
 pub use warnings::Warning;
 pub(crate) use warnings::Warnings;
 
+use crate::alloc::{Annotation, PytorchSettings};
 use crate::cost::Execution;
 use crate::graph::{Graph, NodeId};
+use crate::table::Table;
+use memory::AnnotationId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -32,6 +34,10 @@ pub enum Format {
     TensorflowGraph,
     /// What `torch.cuda.memory._dump_snapshot` writes.
     PytorchSnapshot,
+    /// Lines of allocations and frees.
+    AllocTrace,
+    /// What Highwater's own allocators recorded.
+    Highwater,
 }
 
 impl fmt::Display for Format {
@@ -42,6 +48,8 @@ impl fmt::Display for Format {
             Self::TensorflowCostGraph => "TensorFlow CostGraphDef",
             Self::TensorflowGraph => "TensorFlow GraphDef",
             Self::PytorchSnapshot => "PyTorch memory snapshot",
+            Self::AllocTrace => "allocation trace",
+            Self::Highwater => "Highwater recording",
         })
     }
 }
@@ -80,7 +88,7 @@ pub(crate) enum SpanKind {
     Copy,
 }
 
-/// A stretch of work. Spans of one thread or stream do not nest.
+/// A stretch of work. An op's duration is without that of the ops it calls.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Span {
     pub(crate) kind: SpanKind,
@@ -90,6 +98,12 @@ pub(crate) struct Span {
     pub(crate) duration_ns: u64,
 }
 
+impl Span {
+    pub(crate) fn end_ns(&self) -> u64 {
+        self.start_ns.saturating_add(self.duration_ns)
+    }
+}
+
 /// Everything that one source tells about one run. Times count from the recording's first event.
 #[derive(Debug)]
 pub struct Recording {
@@ -97,10 +111,15 @@ pub struct Recording {
     pub(crate) format: Format,
     pub(crate) strings: Strings,
     pub(crate) stacks: Stacks,
+    pub(crate) annotations: Table<AnnotationId, Annotation>,
     pub(crate) memory: Vec<DeviceMemory>,
+    /// Those of the allocator that made a snapshot.
+    pub(crate) pytorch_settings: Option<PytorchSettings>,
     pub(crate) spans: Vec<Span>,
     pub(crate) graph: Option<Graph>,
     pub(crate) executions: Vec<(NodeId, Execution)>,
+    /// False where one execution stands for all of a node's, with their largest costs.
+    pub(crate) has_every_execution: bool,
     pub(crate) warnings: Warnings,
 }
 
@@ -111,10 +130,13 @@ impl Recording {
             format,
             strings: Strings::default(),
             stacks: Stacks::default(),
+            annotations: Table::default(),
             memory: Vec::new(),
+            pytorch_settings: None,
             spans: Vec::new(),
             graph: None,
             executions: Vec::new(),
+            has_every_execution: true,
             warnings: Warnings::default(),
         }
     }
@@ -136,7 +158,10 @@ impl Recording {
 
     /// Each run of a node of [`Recording::graph`]. A node in a loop has several.
     pub fn executions(&self) -> impl Iterator<Item = (NodeId, &Execution)> {
-        self.executions.iter().map(|(node, execution)| (*node, execution))
+        self.executions
+            .iter()
+            .filter(|(_, execution)| !execution.is_namesake)
+            .map(|(node, execution)| (*node, execution))
     }
 
     /// What was missing or odd in the source.

@@ -1,7 +1,7 @@
 //! Call stacks as a prefix tree, so that a whole stack is one integer.
 
 use super::Symbol;
-use super::table::{Table, id};
+use crate::table::{Table, id};
 use hashbrown::HashMap;
 
 id!(FrameId);

@@ -1,6 +1,6 @@
 //! Interned text.
 
-use super::table::{Table, id};
+use crate::table::{Table, id};
 use hashbrown::{DefaultHashBuilder, HashTable};
 use std::hash::BuildHasher;
 

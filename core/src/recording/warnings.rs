@@ -10,8 +10,17 @@ pub struct Warning {
     pub code: String,
     /// What it means, in words, for its first occurrence.
     pub message: String,
+    /// The device that it is about, if it is about one.
+    pub device: Option<String>,
     /// How often it occurred.
     pub count: u64,
+}
+
+impl Warning {
+    /// Whether it is about this device, or about the whole recording.
+    pub fn applies_to(&self, device: Option<&str>) -> bool {
+        self.device.is_none() || self.device.as_deref() == device
+    }
 }
 
 impl std::fmt::Display for Warning {
@@ -26,9 +35,18 @@ pub(crate) struct Warnings(Vec<Warning>);
 
 impl Warnings {
     pub(crate) fn add(&mut self, code: &str, message: impl FnOnce() -> String) {
-        match self.0.iter_mut().find(|warning| warning.code == code) {
+        self.add_about(None, code, message);
+    }
+
+    pub(crate) fn add_about(&mut self, device: Option<&str>, code: &str, message: impl FnOnce() -> String) {
+        match self.0.iter_mut().find(|warning| warning.code == code && warning.device.as_deref() == device) {
             Some(warning) => warning.count += 1,
-            None => self.0.push(Warning { code: code.to_owned(), message: message(), count: 1 }),
+            None => self.0.push(Warning {
+                code: code.to_owned(),
+                message: message(),
+                device: device.map(str::to_owned),
+                count: 1,
+            }),
         }
     }
 

@@ -46,6 +46,14 @@ impl GraphView {
             Item::Node(id) => self.describe_node(graph, NodeId(id), &mut detail),
             Item::Scope(id) => self.describe_scope(graph, id, &mut detail),
         }
+        if !recording.has_every_execution {
+            detail.facts.retain(|(name, _)| name != "Runs");
+            detail
+                .facts
+                .iter_mut()
+                .filter(|(name, _)| name == "Total time")
+                .for_each(|(name, _)| *name = "Time, longest runs".to_owned());
+        }
         detail.facts.retain(|(_, value)| !value.is_empty());
         detail.links.retain(|(_, links)| !links.is_empty());
         Some(detail)
@@ -66,7 +74,7 @@ impl GraphView {
         detail.facts = facts([
             ("Nodes", format_count(totals.nodes)),
             ("Total time", totals.time_ns.map(format_ns).unwrap_or_default()),
-            ("Outputs and scratch", format_bytes(totals.bytes)),
+            ("Outputs and scratch", totals.bytes.map(format_bytes).unwrap_or_default()),
         ]);
         let inside =
             graph.ops().map(|(id, _)| id).filter(|id| self.scopes.ancestors(Item::Node(id.0)).any(|s| s == scope));
@@ -78,7 +86,7 @@ impl GraphView {
         };
         detail.links = vec![
             ("Most time".to_owned(), top(|totals| totals.time_ns.unwrap_or(0), format_ns)),
-            ("Most memory".to_owned(), top(|totals| totals.bytes, format_bytes)),
+            ("Most memory".to_owned(), top(|totals| totals.bytes.unwrap_or(0), format_bytes)),
         ];
     }
 

@@ -50,8 +50,8 @@ pub struct Totals {
     pub nodes: u64,
     /// `None` if nothing here ran.
     pub time_ns: Option<u64>,
-    /// Scratch, and the outputs that are no aliases, each at its largest.
-    pub bytes: u64,
+    /// Scratch, and the outputs that are no aliases, each at its largest. `None` if no size here is known.
+    pub bytes: Option<u64>,
     /// The longest chain of nodes that leads to one here.
     pub depth: u32,
 }
@@ -89,9 +89,11 @@ impl GraphView {
         for (id, node) in graph.ops() {
             let cost = self.costs.node(id);
             let outputs = (0..node.outputs.len() as u32).map(|slot| Port { node: id, slot });
-            let own = outputs.filter(|port| self.costs.aliased_input(graph, *port).is_none());
+            let own = outputs.clone().filter(|port| self.costs.aliased_input(graph, *port).is_none());
             let scratch = cost.map_or(0, |cost| cost.temporary_bytes());
-            let bytes = own.filter_map(|port| self.max_bytes(port)).fold(scratch, u64::saturating_add);
+            let is_sized = node.outputs.is_empty() || outputs.clone().any(|port| self.max_bytes(port).is_some());
+            let bytes =
+                is_sized.then(|| own.filter_map(|port| self.max_bytes(port)).fold(scratch, u64::saturating_add));
             let time_ns = cost.filter(|cost| cost.count() > 0).map(|cost| cost.total_ns());
 
             let item = Item::Node(id.0);
@@ -99,8 +101,8 @@ impl GraphView {
                 let totals = self.totals.entry(item).or_default();
                 totals.nodes += 1;
                 totals.depth = totals.depth.max(depths[id.index()]);
-                totals.bytes = totals.bytes.saturating_add(bytes);
-                totals.time_ns = time_ns.map(|ns| ns.saturating_add(totals.time_ns.unwrap_or(0))).or(totals.time_ns);
+                totals.bytes = known_sum(totals.bytes, bytes);
+                totals.time_ns = known_sum(totals.time_ns, time_ns);
             }
         }
     }
@@ -125,7 +127,7 @@ impl GraphView {
                 let fresh = port.filter(|port| counted.insert((*port, to_path[fork])));
                 let bytes = fresh.map(|port| self.max_bytes(port).unwrap_or(0));
                 let total = self.edges[scope as usize].entry((from_path[fork], to_path[fork])).or_default();
-                *total = bytes.map(|bytes| bytes.saturating_add(total.unwrap_or(0))).or(*total);
+                *total = known_sum(*total, bytes);
             }
         }
     }
@@ -135,7 +137,7 @@ impl GraphView {
         let mut scene = self.contents(graph, self.scopes.root(), open);
         for closed in scene.boxes.iter().filter(|each| !each.is_open) {
             scene.top_ns = scene.top_ns.max(closed.totals.time_ns.unwrap_or(0));
-            scene.top_bytes = scene.top_bytes.max(closed.totals.bytes);
+            scene.top_bytes = scene.top_bytes.max(closed.totals.bytes.unwrap_or(0));
         }
         scene
     }
@@ -172,6 +174,10 @@ impl GraphView {
         }
         scene
     }
+}
+
+fn known_sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
 /// For each node, the longest chain of inputs behind it, short of the edge that closes a loop.

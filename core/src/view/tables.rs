@@ -1,7 +1,7 @@
 //! A report's lists in words, so that the terminal and the page say the same.
 
 use crate::Basis;
-use crate::report::{Holder, Memory, Report, TotalTime};
+use crate::report::{Holder, Memory, Report};
 use crate::units::{format_bytes, format_count, format_ns, format_plural};
 
 pub struct Table {
@@ -80,6 +80,9 @@ pub fn holders(memory: &Memory, limit: usize) -> Table {
     };
     let holder = |holder: &Holder| {
         let (site, op, is_older) = (holder.site.as_ref(), holder.op.as_ref(), holder.older_bytes == holder.bytes);
+        if holder.count == 0 && !is_older {
+            return row(holder.bytes, 0, ("(recorded by no op)".to_owned(), String::new()), String::new());
+        }
         let age = (is_older && site.or(op).is_some()).then_some("older than the recording");
         let note = notes([holder.function.as_deref(), site.and(op).map(String::as_str), age]);
         row(holder.bytes, holder.count, who(site, op, is_older), note)
@@ -106,25 +109,27 @@ pub fn largest_blocks(memory: &Memory) -> Table {
 /// Those of kernels, op types and nodes that have rows, the most telling first.
 pub fn times(report: &Report) -> Vec<Table> {
     let time = &report.time;
-    let row = |name: &String, count, ns, whole: Option<u64>| Row {
+    let row = |name: &String, count: Option<u64>, ns, whole: Option<u64>| Row {
         amount: format_ns(ns),
         share: whole.and_then(|whole| share(ns, whole)),
-        count: format_plural(count, "run"),
+        count: count.map_or("longest run".to_owned(), |count| format_plural(count, "run")),
         name: name.clone(),
         full_name: name.clone(),
         note: String::new(),
     };
-    let totals = |rows: &[TotalTime], whole| rows.iter().map(|r| row(&r.name, r.count, r.total_ns, whole)).collect();
+    let kernels =
+        time.top_kernels.iter().map(|each| row(&each.name, Some(each.count), each.total_ns, time.gpu_busy_ns));
     let titled = |what: &str, whole: Option<u64>, of: &str| {
         whole.map_or_else(|| format!("Costliest {what}"), |ns| format!("Costliest {what}, of {} {of}", format_ns(ns)))
     };
     // With kernels, a node's time is theirs, and so is no part of the ops' time on the host.
     let node_whole = time.op_ns.filter(|_| time.top_kernels.is_empty());
-    let ops = time.top_ops.iter().map(|op| row(&op.name, op.count, op.self_ns, time.op_ns));
+    let ops = time.top_ops.iter().map(|op| row(&op.name, Some(op.count), op.self_ns, time.op_ns));
+    let nodes = time.top_nodes.iter().map(|node| row(&node.name, node.count, node.total_ns, node_whole));
     let tables = [
-        Table { title: titled("kernels", time.gpu_busy_ns, "busy"), rows: totals(&time.top_kernels, time.gpu_busy_ns) },
+        Table { title: titled("kernels", time.gpu_busy_ns, "busy"), rows: kernels.collect() },
         Table { title: titled("ops", time.op_ns, "in all"), rows: ops.collect() },
-        Table { title: titled("nodes", None, ""), rows: totals(&time.top_nodes, node_whole) },
+        Table { title: titled("nodes", None, ""), rows: nodes.collect() },
     ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
 }

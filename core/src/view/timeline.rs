@@ -27,6 +27,7 @@ impl Axis {
 pub struct Timeline {
     /// `Events` if time was asked for but the recording has no clock.
     pub axis: Axis,
+    pub has_clock: bool,
     /// The axis runs from 0 to here.
     pub length: u64,
     pub columns: Vec<Bytes>,
@@ -40,8 +41,8 @@ impl Timeline {
     /// `None` if there is no such device, or nothing ever happens on it.
     pub fn of(recording: &Recording, device: usize, axis: Axis, columns: usize) -> Option<Self> {
         let memory = recording.memory.get(device).filter(|memory| memory.events.len() > 0 && columns > 0)?;
-        let (axis, length) = match memory.times_ns.last() {
-            Some(end_ns @ 1..) if axis == Axis::Time => (axis, *end_ns),
+        let (axis, length) = match memory.duration_ns() {
+            Some(end_ns @ 1..) if axis == Axis::Time => (axis, end_ns),
             _ => (Axis::Events, memory.events.len() as u64),
         };
         let column_of = |moment: Option<EventIndex>| {
@@ -69,6 +70,7 @@ impl Timeline {
         let (peak_moment, top) = peak(memory);
         Some(Self {
             axis,
+            has_clock: memory.duration_ns() > Some(0),
             length,
             columns: maxima.into_iter().map(|level| level.known(memory)).collect(),
             top_bytes: top.requested.max(top.allocated).max(top.reserved),

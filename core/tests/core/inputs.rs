@@ -66,11 +66,12 @@ fn a_file_cut_short_says_so() {
 
 #[wasm_bindgen_test(unsupported = test)]
 fn other_files_are_named_as_what_they_are() {
-    let files: [(&[u8], &str); 7] = [
+    let files: [(&[u8], &str); 8] = [
         (b"", "input: the file is empty"),
         (b"RuntimeError: CUDA out of memory.\n", "plain text"),
         (b"\n {\"epochs\": 3}", "JSON"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"\x08\x01\x12\x0b\x0a\x09\x12\x07\x0a\x05\x0a\x03Add", "SavedModel"),
         (b"PK\x03\x04archive", "checkpoint"),
         (b"\xff\xfen\0o\0d\0e\0", "UTF-16"),
         (b"\x0a\x03abc\x10\x01", "binary data"),

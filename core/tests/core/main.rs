@@ -1,10 +1,13 @@
 //! Every test here runs natively and in wasm.
 
+mod allocator_policies;
+mod allocator_properties;
 mod cost_graph;
 mod cost_model;
 mod estimates;
 mod inputs;
 mod pickles;
+mod replay;
 mod snapshots;
 mod support;
 mod tensorflow;

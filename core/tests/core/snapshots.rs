@@ -110,7 +110,10 @@ fn a_trace_that_contradicts_itself_opens_with_warnings() {
 /// Frames are a file and a function, innermost first.
 fn site_and_op(frames: &[(&str, &str)]) -> (Option<String>, Option<String>) {
     let mut alloc = entry("alloc", 0, 512);
-    alloc["frames"] = frames.iter().map(|(file, name)| json!({"filename": file, "line": 9, "name": name})).collect();
+    alloc["frames"] = frames
+        .iter()
+        .map(|(file, name)| json!({"filename": file, "line": if *file == "??" { 0 } else { 9 }, "name": name}))
+        .collect();
     let holder = report(snapshot(&[], &[alloc])).memory[0].live_at_peak.holders[0].clone();
     (holder.site, holder.op)
 }
@@ -119,15 +122,16 @@ fn site_and_op(frames: &[(&str, &str)]) -> (Option<String>, Option<String>) {
 fn a_site_is_the_users_own_line() {
     let site = |files: &[&str]| site_and_op(&Vec::from_iter(files.iter().map(|file| (*file, "f")))).0.unwrap();
     let (torch, library) = ("/v/site-packages/torch/nn/linear.py", "/v/site-packages/einops/einops.py");
-    assert_eq!(
-        site(&["??", "Objects/call.c", torch, library, "/home/torch/model.py", "train.py"]),
-        "/home/torch/model.py:9"
-    );
+    assert_eq!(site(&["Objects/call.c", torch, library, "/home/torch/model.py", "train.py"]), "/home/torch/model.py:9");
     assert_eq!(site(&[r"C:\v\Lib\site-packages\torch\_ops.py", r"C:\work\net.py"]), r"C:\work\net.py:9");
     assert_eq!(
         site(&["/tmp/torchinductor_me/ab/cab.py", "<eval_with_key>.3", "<ipython-input-4>"]),
         "<ipython-input-4>:9"
     );
+    let generated = format!("/cache/ab/cab{}.py", "x".repeat(49));
+    let internals = [r"C:\conda\envs\t\Lib\copy.py", "/opt/pytorch/torch/signal/windows.py", &generated, "<string>"];
+    assert_eq!(site(&[&internals[..], &["bin/train"]].concat()), "bin/train:9");
+    assert_eq!(site(&["/usr/include/c++/12/functional", "train.py"]), "train.py:9");
     assert_eq!(site(&[torch, library, "/usr/lib/python3.12/runpy.py"]), format!("{library}:9"));
 }
 
@@ -150,4 +154,15 @@ fn pickles_that_are_no_snapshots_are_refused() {
     assert_says(refusal(snapshot(&[], &[entry("alloc", 0, 1 << 60)])), "1 PiB");
     assert_says(refusal(b"\x80\x04]\x94h\x00a."), "contains itself");
     assert_says(refusal([b"\x80\x04".as_slice(), &[b']'; 200_000]].concat()), "unfinished containers");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn each_device_has_its_own_warning() {
+    let traces = json!([[entry("free_completed", 0, 512)], [entry("free_completed", 0, 8 * MIB)]]);
+    let warnings = report(pickle(&json!({"segments": [], "device_traces": traces}))).warnings;
+    assert_eq!(
+        Vec::from_iter(warnings.iter().map(|warning| warning.device.as_deref())),
+        [Some("cuda:0"), Some("cuda:1")]
+    );
+    assert_says(&warnings[1].message, "8.00 MiB");
 }

@@ -134,3 +134,61 @@ fn on_a_gpu_a_node_costs_what_its_kernels_took() {
     assert_eq!((time.gpu_busy_ns, time.top_ops[0].self_ns, time.top_nodes[0].total_ns), (Some(40_000), 4_000, 50_000));
     assert_eq!((time.top_kernels[0].name.as_str(), time.top_kernels[0].count), ("winograd", 1));
 }
+
+/// A run of a node, from its label, its start and its length in microseconds.
+fn ran(label: &str, start: u32, length: u32, more: &str) -> String {
+    let name = label.split(' ').next().unwrap();
+    format!(
+        "node_stats {{ node_name: '{name}' timeline_label: '{label}' all_start_micros: {start} op_end_rel_micros: {length}
+                       all_end_rel_micros: {length} {more} }}"
+    )
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_peak_is_never_below_what_the_allocator_reported() {
+    let used = |total, at| {
+        format!(
+            "memory {{ allocator_name: 'bfc' allocator_bytes_in_use: {total} allocation_records {{ alloc_micros: {at} alloc_bytes: 100 }} }}"
+        )
+    };
+    let runs = [
+        ran("a = Fill()", 10, 5, &used(1_100, 11)),
+        ran("b = Fill()", 20, 5, &used(9_000, 21)),
+        ran("c = NoOp()", 30, 70, ""),
+    ];
+    let report = report(format!("dev_stats {{ device: 'd' {} }}", runs.concat()));
+    let memory = &report.memory[0];
+    assert_eq!((memory.peak.allocated_bytes, memory.basis), (Some(9_000), Basis::Estimated));
+    assert_eq!(Vec::from_iter(memory.live_at_peak.holders.iter().map(|holder| holder.bytes)), [7_800, 1_000, 200]);
+    assert_eq!((warning_codes(&report), memory.end.time_ns), (vec!["unrecorded-allocations"], Some(90_000)));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn ops_in_a_function_count_once_and_not_as_their_namesakes() {
+    let runs = [
+        ran("Neg = Neg(x)", 1, 2, ""),
+        ran("Neg = Neg(inner)", 15, 90, ""),
+        ran("call = PartitionedCall(Neg)", 10, 100, ""),
+    ];
+    let time = report(format!(
+        "step_stats {{ dev_stats {{ {} }} }}
+         partition_graphs {{ node {{ name: 'x' op: 'Const' }} node {{ name: 'Neg' op: 'Neg' input: 'x' }}
+                             node {{ name: 'call' op: 'PartitionedCall' input: 'Neg' }} }}",
+        runs.concat()
+    ))
+    .time;
+    assert_eq!(
+        Vec::from_iter(time.top_ops.iter().map(|op| (&*op.name, op.self_ns))),
+        [("Neg", 92_000), ("PartitionedCall", 10_000)]
+    );
+    assert_eq!(
+        Vec::from_iter(time.top_nodes.iter().map(|node| (&*node.name, node.total_ns))),
+        [("call", 100_000), ("Neg", 2_000)]
+    );
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_cost_graph_does_not_tell_how_often_a_node_ran() {
+    let node = report(fixture!("tensorflow/mlp.costgraph.pb")).time.top_nodes.remove(0);
+    assert_eq!((node.name.as_str(), node.count, node.total_ns), ("Relu", None, 102_000));
+}

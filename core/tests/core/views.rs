@@ -70,5 +70,5 @@ fn a_nodes_detail_has_its_shape_and_its_alias() {
     assert_eq!([output.tensor, output.size, output.alias.unwrap().name], ["float32 [64, 128]", "32.0 KiB", "hidden/w"]);
     // An alias takes no memory of its own.
     let scene = fully_open(&view, &recording);
-    assert_eq!(scene.boxes.iter().find(|each| each.item == Item::Node(id.0)).unwrap().totals.bytes, 0);
+    assert_eq!(scene.boxes.iter().find(|each| each.item == Item::Node(id.0)).unwrap().totals.bytes, Some(0));
 }

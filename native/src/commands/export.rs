@@ -1,6 +1,6 @@
-use super::Outcome;
+use super::{Outcome, device_trace};
 use crate::{files, terminal};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use highwater_core::export;
 use std::path::PathBuf;
 
@@ -16,6 +16,9 @@ pub(crate) struct Args {
     /// Follow another tool's rules exactly, its defects included
     #[arg(long, value_name = "TOOL")]
     compat: Option<Tool>,
+    /// For alloc-trace: the device to write, instead of the one with the highest peak
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
@@ -25,6 +28,8 @@ pub(crate) struct Args {
 enum Target {
     /// TensorFlow's CostGraphDef
     CostGraph,
+    /// Lines of allocations and frees, for replaying
+    AllocTrace,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,11 +41,21 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let steps = args.files.iter().map(|path| files::read_recording(path)).collect::<Result<Vec<_>>>()?;
     let compat = args.compat.map_or(export::Compat::None, |Tool::Tensorflow| export::Compat::Tensorflow);
     let bytes = match args.to {
-        Target::CostGraph => export::cost_graph(&steps, compat)?,
+        Target::CostGraph => {
+            ensure!(args.device.is_none(), "--device applies only to --to alloc-trace");
+            export::cost_graph(&steps, compat)?
+        }
+        Target::AllocTrace => {
+            ensure!(args.compat.is_none(), "--compat applies only to --to cost-graph");
+            let traces = steps.iter().map(|step| Ok(device_trace(step, args.device.as_deref())?.1));
+            export::alloc_trace(&traces.collect::<Result<Vec<_>>>()?).into_bytes()
+        }
     };
     files::write_output(&args.output, &bytes, &args.files)?;
     for step in &steps {
-        step.warnings().iter().for_each(|warning| terminal::complain(&format!("{}: {}", step.file(), warning.message)));
+        // A file that has no step stats lacks nothing that was asked for here.
+        let relevant = step.warnings().iter().filter(|warning| warning.code != "no-step-stats");
+        relevant.for_each(|warning| terminal::complain(&format!("{}: {warning}", step.file())));
     }
     Ok(Outcome::Done)
 }

@@ -1,8 +1,16 @@
 //! One module for each subcommand.
 
 mod export;
+mod replay;
 mod report;
 mod view;
+
+pub(crate) use replay::Replayed;
+
+use anyhow::{Context, Result};
+use highwater_core::Recording;
+use highwater_core::replay::Trace;
+use highwater_core::report::Report;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -12,6 +20,8 @@ pub(crate) enum Command {
     View(view::Args),
     /// Write recordings in another format
     Export(export::Args),
+    /// Send a recording's requests through another allocator
+    Replay(replay::Args),
 }
 
 pub(crate) enum Outcome {
@@ -20,11 +30,29 @@ pub(crate) enum Outcome {
 }
 
 impl Command {
-    pub(crate) fn run(self) -> anyhow::Result<Outcome> {
+    pub(crate) fn run(self) -> Result<Outcome> {
         match self {
             Self::Report(args) => report::run(&args),
             Self::View(args) => view::run(&args),
             Self::Export(args) => export::run(&args),
+            Self::Replay(args) => replay::run(&args),
         }
     }
+}
+
+/// The device with this name, or else the main one if there is any.
+fn choose_device(report: &Report, name: Option<&str>) -> Result<Option<usize>> {
+    let Some(name) = name else { return Ok(report.main_device()) };
+    let names: Vec<&str> = report.memory.iter().map(|memory| memory.device.as_str()).collect();
+    let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    let found = names.iter().position(|device| *device == name);
+    found.map(Some).with_context(|| format!("{}: no device {name}; it has {known}", report.file))
+}
+
+/// The chosen device's name and requests.
+fn device_trace(recording: &Recording, name: Option<&str>) -> Result<(String, Trace)> {
+    let report = Report::of(recording);
+    let found = choose_device(&report, name)?
+        .and_then(|at| Some((report.memory[at].device.clone(), Trace::of(recording, at)?)));
+    found.with_context(|| format!("{}: this {} records no allocations", report.file, report.format))
 }

@@ -1,6 +1,6 @@
-use super::Outcome;
+use super::{Outcome, choose_device};
 use crate::{files, terminal};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use highwater_core::report::{Report, Reports};
 use highwater_core::units::{format_bytes, format_count, parse_size};
 use std::path::PathBuf;
@@ -32,8 +32,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
         ensure!(is_checkable, "{}: this file records no allocations, so --max-peak cannot be checked", report.file);
         if !args.json {
-            let device = args.device.as_deref().map(|name| find_device(&report, name)).transpose()?;
-            screens.push(terminal::report(&recording, &report, device.or(report.main_device())));
+            screens.push(terminal::report(&recording, &report, choose_device(&report, args.device.as_deref())?));
         }
         reports.push(report);
     }
@@ -46,15 +45,6 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     breaches.iter().for_each(|breach| terminal::complain(breach));
     Ok(if breaches.is_empty() { Outcome::Done } else { Outcome::LimitBroken })
-}
-
-fn find_device(report: &Report, name: &str) -> Result<usize> {
-    let names: Vec<&str> = report.memory.iter().map(|memory| memory.device.as_str()).collect();
-    let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-    names
-        .iter()
-        .position(|device| *device == name)
-        .with_context(|| format!("{}: no device {name}; it has {known}", report.file))
 }
 
 fn breaches(reports: &[Report], limit: u64) -> impl Iterator<Item = String> {

@@ -1,10 +1,13 @@
 //! Text for people. Names come from files, so nothing is printed before its control characters are escaped.
 
 mod plot;
+mod replay;
 mod report;
 
+pub(crate) use replay::replay;
 pub(crate) use report::report;
 
+use highwater_core::Warning;
 use std::io::Write;
 use unicode_truncate::UnicodeTruncateStr;
 
@@ -53,6 +56,15 @@ impl Screen {
         let indent = " ".repeat(lead.chars().count());
         let options = textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
         self.text.extend([&textwrap::fill(&printable(text), options), "\n"]);
+    }
+
+    /// Leaves out those about devices other than the one shown.
+    pub(crate) fn warnings(&mut self, warnings: &[Warning], device: Option<&str>) {
+        let warnings: Vec<_> = warnings.iter().filter(|warning| warning.applies_to(device)).collect();
+        if !warnings.is_empty() {
+            self.line("");
+        }
+        warnings.iter().for_each(|warning| self.paragraph("Warning: ", &warning.to_string()));
     }
 
     pub(crate) fn finish(self) -> String {

@@ -25,12 +25,7 @@ pub(crate) fn report(recording: &Recording, report: &Report, device: Option<usiz
         costliest.rows.truncate(TIME_ROWS);
         table(&mut screen, &costliest);
     }
-    if !report.warnings.is_empty() {
-        screen.line("");
-    }
-    for warning in &report.warnings {
-        screen.paragraph("Warning: ", &warning.to_string());
-    }
+    screen.warnings(&report.warnings, device.map(|device| report.memory[device].device.as_str()));
     screen.finish()
 }
 

@@ -24,7 +24,7 @@ enum Colour {
 
 impl Colour {
     fn amount(self, totals: &Totals) -> Option<u64> {
-        if self == Self::Time { totals.time_ns } else { Some(totals.bytes) }
+        if self == Self::Time { totals.time_ns } else { totals.bytes }
     }
 
     fn top(self, scene: &Scene) -> u64 {

@@ -46,7 +46,7 @@ pub(super) fn MemoryTimeline(document: Document, device: usize) -> impl IntoView
                 <span><i class="used"></i>"in use"</span>
                 {has_reserved.then(|| view! { <span><i class="reserved"></i>"reserved"</span> })}
                 <span class="readout">{readout}</span>
-                {switch("Axis", [(Axis::Time, "By time"), (Axis::Events, "By event")], axis)}
+                {timeline.has_clock.then(|| switch("Axis", [(Axis::Time, "By time"), (Axis::Events, "By event")], axis))}
             </div>
         })
     };
@@ -113,7 +113,7 @@ fn chart(timeline: &Timeline, pointer: RwSignal<Option<usize>>) -> impl IntoView
             <path class="reserved" d=area(|column| column.reserved_bytes) />
             {gridlines}
             <path class="used" d=area(Bytes::in_use) />
-            {(0..=4).map(tick).collect_view()}
+            {(0..=4).step_by(if timeline.length < 4 { 4 } else { 1 }).map(tick).collect_view()}
             {timeline.oom_columns.iter().enumerate().map(failure).collect_view()}
             <g class="peak-mark">
                 <line x1=peak_x x2=peak_x y1=peak_y y2=floor />

@@ -4,12 +4,12 @@
 //! tell how much room each block had, and so whether it kept one.
 
 use crate::Basis;
-use crate::alloc::pytorch::{SMALL_BLOCK, Settings};
+use crate::alloc::pytorch::{PytorchSettings, SMALL_BLOCK};
 use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, EventIndex, Segment};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Fills in each `allocated` that is 0.
-pub(super) fn replay(memory: &mut DeviceMemory, settings: &Settings) {
+pub(super) fn replay(memory: &mut DeviceMemory, settings: &PytorchSettings) {
     let segments = memory.segments_at_start.iter().map(|id| (memory.segments[*id].address, memory.segments[*id]));
     let mut pool = LargePool { settings, segments: segments.collect(), blocks: BTreeSet::new() };
     let older: Vec<_> = memory.allocations.iter().filter(|(_, block)| block.born.is_none()).map(|(id, _)| id).collect();
@@ -29,18 +29,18 @@ pub(super) fn replay(memory: &mut DeviceMemory, settings: &Settings) {
             }
             Event::Reserve(id) => drop(pool.segments.insert(memory.segments[id].address, memory.segments[id])),
             Event::Release(id) => drop(pool.segments.remove(&memory.segments[id].address)),
-            Event::Oom(_) => {}
+            Event::Oom(_) | Event::EmptyCache => {}
         }
     }
 }
 
 /// The block's address, if it is in the large pool.
-fn pool_address(block: &Allocation, settings: &Settings) -> Option<u64> {
+fn pool_address(block: &Allocation, settings: &PytorchSettings) -> Option<u64> {
     block.address.filter(|_| settings.round(block.requested) > SMALL_BLOCK)
 }
 
 struct LargePool<'a> {
-    settings: &'a Settings,
+    settings: &'a PytorchSettings,
     segments: BTreeMap<u64, Segment>,
     /// Where the live blocks start.
     blocks: BTreeSet<u64>,

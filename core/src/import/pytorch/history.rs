@@ -65,7 +65,7 @@ impl History<'_> {
         let stream = self.stream(entry.stream);
         let block = Allocation { address: Some(address), requested: bytes, stream, ..Allocation::default() };
         let expandable = matches!(action, Action::SegmentMap | Action::SegmentUnmap);
-        let segment = Segment { address, bytes, stream, expandable, small: None };
+        let segment = Segment { address, bytes, stream, expandable, small: None, private: false, stack };
         let event = match action {
             Action::Alloc => return self.allocate(address, Allocation { stack, ..block }),
             // The entry's stack is that of the free, so it says nothing of who made the block.
@@ -73,7 +73,13 @@ impl History<'_> {
             Action::SegmentAlloc | Action::SegmentMap => Event::Reserve(self.memory.segments.push(segment)),
             Action::SegmentFree | Action::SegmentUnmap => Event::Release(self.memory.segments.push(segment)),
             Action::Oom => {
-                self.memory.ooms.push(Oom { requested: bytes, device_free: Some(address), stream, stack });
+                self.memory.ooms.push(Oom {
+                    requested: bytes,
+                    reserved: None,
+                    device_free: Some(address),
+                    stream,
+                    stack,
+                });
                 Event::Oom(self.memory.ooms.len() as u32 - 1)
             }
             Action::Neutral => return,
@@ -128,8 +134,11 @@ impl History<'_> {
     /// Undoes the trace's segment events on the final segments, to find those that it started with.
     fn rewind_segments(&mut self, final_segments: &[FinalSegment]) {
         let mut held = BTreeMap::new();
-        for &FinalSegment { address, bytes, stream, expandable, small, .. } in final_segments {
-            held.insert(address, Segment { address, bytes, stream: self.stream(stream), expandable, small });
+        for &FinalSegment { address, bytes, stream, expandable, small, private, .. } in final_segments {
+            held.insert(
+                address,
+                Segment { address, bytes, stream: self.stream(stream), expandable, small, private, stack: None },
+            );
         }
         for (_, event) in self.memory.events.iter().rev() {
             match *event {
@@ -151,7 +160,7 @@ impl History<'_> {
         let older = memory.allocations.iter().filter(|(_, block)| block.born.is_none());
         let older_bytes = older.fold(0u64, |sum, (_, block)| sum.saturating_add(block.requested));
         if memory.events.len() == 0 && !memory.is_empty() {
-            warnings.add("no-history", || {
+            warnings.add_about(Some(&memory.device), "no-history", || {
                 format!(
                     "{} has no history, so its figures are those of the moment of the snapshot. To see the peak, call \
                      torch.cuda.memory._record_memory_history() before the work.",
@@ -159,7 +168,7 @@ impl History<'_> {
                 )
             });
         } else if older_bytes > 0 {
-            warnings.add("history-starts-late", || {
+            warnings.add_about(Some(&memory.device), "history-starts-late", || {
                 format!(
                     "The history of {} starts with {} already in use. That memory is counted, but an earlier peak \
                      cannot be seen. Start recording sooner, or raise max_entries.",

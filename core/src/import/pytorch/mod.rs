@@ -13,10 +13,10 @@ use crate::{Format, Recording};
 pub(super) fn read_snapshot(input: &mut Input<'_>) -> Result<Recording, Fault> {
     let mut folded = fold::Folded::new();
     let root = pickle::read(input, &mut folded).map_err(|cause| cause.at(Place::Byte(input.offset())))?;
-    let snapshot = snapshot::Snapshot::extract(&mut folded, root)?;
+    let mut recording = Recording::new(Format::PytorchSnapshot);
+    let snapshot = snapshot::Snapshot::extract(&mut folded, root, &mut recording.warnings)?;
+    (recording.strings, recording.stacks) = (folded.strings, folded.stacks);
 
-    let mut recording =
-        Recording { strings: folded.strings, stacks: folded.stacks, ..Recording::new(Format::PytorchSnapshot) };
     let origin_us = folded.entries.iter().filter_map(|entry| entry.time_us).min();
     for (index, device) in &snapshot.devices {
         let entries = device.trace.iter().map(|entry| &folded.entries[*entry as usize]);
@@ -29,5 +29,6 @@ pub(super) fn read_snapshot(input: &mut Input<'_>) -> Result<Recording, Fault> {
         }
     }
     ops::name_ops(&mut recording);
+    recording.pytorch_settings = Some(snapshot.settings);
     Ok(recording)
 }

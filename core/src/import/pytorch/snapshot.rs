@@ -1,14 +1,14 @@
 //! The layout of a snapshot. No version is recorded, so every field that some release lacks is optional.
 
 use super::fold::{Folded, Object, Value, bits, stack, symbol};
-use crate::alloc::pytorch::Settings;
+use crate::alloc::pytorch::PytorchSettings;
 use crate::import::Cause;
-use crate::recording::StackId;
+use crate::recording::{StackId, Warnings};
 use std::collections::BTreeMap;
 
 pub(super) struct Snapshot {
     pub(super) devices: BTreeMap<u64, Device>,
-    pub(super) settings: Settings,
+    pub(super) settings: PytorchSettings,
 }
 
 #[derive(Default)]
@@ -24,6 +24,7 @@ pub(super) struct FinalSegment {
     pub(super) stream: u64,
     pub(super) expandable: bool,
     pub(super) small: Option<bool>,
+    pub(super) private: bool,
     /// Those that wait for a stream before they can be reused are among them.
     pub(super) live_blocks: Vec<FinalBlock>,
 }
@@ -36,7 +37,7 @@ pub(super) struct FinalBlock {
 }
 
 impl Snapshot {
-    pub(super) fn extract(folded: &mut Folded, root: Value) -> Result<Self, Cause> {
+    pub(super) fn extract(folded: &mut Folded, root: Value, warnings: &mut Warnings) -> Result<Self, Cause> {
         let (segments, traces, settings) = match root {
             Value::Object(Object::Dict(_)) => {
                 let root = folded.take_dict(root, "the snapshot")?;
@@ -71,7 +72,7 @@ impl Snapshot {
                 }
             }
         }
-        Ok(Self { devices, settings: folded.settings(settings)? })
+        Ok(Self { devices, settings: folded.settings(settings, warnings)? })
     }
 }
 
@@ -130,23 +131,42 @@ impl Folded {
             let stack = stack(self.get(&block, "frames")).or(stack(self.get(&history, "frames")));
             live_blocks.push(FinalBlock { address, bytes, requested: requested.unwrap_or(bytes), stack });
         }
+
         Ok(FinalSegment {
             address,
             bytes: self.required(segment, "total_size", "a segment")?,
             stream: bits(self.get(segment, "stream")).unwrap_or(0),
             expandable: bits(self.get(segment, "is_expandable")) == Some(1),
             small: self.as_text(self.get(segment, "segment_type")).map(|pool| pool == "small"),
+            private: self.is_private(self.get(segment, "segment_pool_id")),
             live_blocks,
         })
     }
 
-    fn settings(&mut self, recorded: Value) -> Result<Settings, Cause> {
-        let mut settings = Settings::default();
+    /// The ordinary pool's id is (0, 0).
+    fn is_private(&self, pool_id: Value) -> bool {
+        let Value::Object(Object::List(index)) = pool_id else { return false };
+        self.containers[index as usize].iter().flatten().take(2).any(|part| bits(*part) != Some(0))
+    }
+
+    fn settings(&mut self, recorded: Value, warnings: &mut Warnings) -> Result<PytorchSettings, Cause> {
+        let mut settings = PytorchSettings::default();
         if matches!(recorded, Value::None) {
             return Ok(settings);
         }
         let recorded = self.take_dict(recorded, "\"allocator_settings\"")?;
         settings.max_split_bytes = bits(self.get(&recorded, "max_split_size")).filter(|bytes| (*bytes as i64) > 0);
+        settings.expandable = bits(self.get(&recorded, "expandable_segments")) == Some(1);
+        if let Value::Float(share) = self.get(&recorded, "garbage_collection_threshold") {
+            settings.garbage_threshold = Some(share).filter(|share| *share > 0.0);
+        }
+        for key in
+            PytorchSettings::unmodelled_keys(self.as_text(self.get(&recorded, "PYTORCH_CUDA_ALLOC_CONF")).unwrap_or(""))
+        {
+            warnings.add("unmodelled-setting", || {
+                format!("The recorded setting {key} is not modelled, so replayed figures may be off.")
+            });
+        }
         if let by_size @ Value::Object(Object::Dict(_)) = self.get(&recorded, "roundup_power2_divisions") {
             let by_size = self.take_dict(by_size, "\"roundup_power2_divisions\"")?;
             settings.divisions = std::array::from_fn(|i| bits(self.get(&by_size, &(1 << i).to_string())).unwrap_or(0));

@@ -65,6 +65,16 @@ pub(in crate::import) fn detect_text(head: &[u8]) -> Option<Format> {
     }
 }
 
+/// Whether it is a `SavedModel` or a `MetaGraphDef`, which users often take for a graph.
+pub(in crate::import) fn is_saved_model(head: &[u8]) -> bool {
+    let is_meta_graph = |graph: Probe| graph.all(1).any(|info| info.all(2).any(|ops| ops.all(1).any(is_named)));
+    let probe = Probe::of_head(head);
+    is_meta_graph(probe)
+        || (head.starts_with(&[8, 1]) && probe.all(2).any(is_meta_graph))
+        || head.starts_with(b"meta_info_def")
+        || head.starts_with(b"saved_model_schema_version")
+}
+
 fn first_node(head: &[u8]) -> Option<NodeDef> {
     let mut input = Input::new(head);
     let fields: &mut dyn Fields = &mut Text::new(&mut input, message_name(Format::TensorflowGraph));

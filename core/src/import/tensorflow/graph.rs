@@ -186,7 +186,7 @@ impl Linker<'_> {
 }
 
 /// The producer's name, and its slot unless this is a control input.
-fn parse_input(input: &str) -> (&str, Option<u32>) {
+pub(super) fn parse_input(input: &str) -> (&str, Option<u32>) {
     if let Some(name) = input.strip_prefix('^') {
         return (name, None);
     }

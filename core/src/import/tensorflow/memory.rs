@@ -18,6 +18,14 @@ enum Change {
     FreeOfEarlier,
     Allocate,
     FreeOfNew,
+    Unrecorded,
+    FreeOfUnrecorded,
+}
+
+impl Change {
+    fn allocates(self) -> bool {
+        matches!(self, Self::Allocate | Self::Unrecorded)
+    }
 }
 
 type Changes = Vec<(u64, Change, AllocationId)>;
@@ -30,16 +38,17 @@ pub(super) fn rebuild(step: &Step, strings: &Strings, warnings: &mut Warnings) -
     allocators.retain(|_, users| users.iter().any(|(_, usage)| !usage.records.is_empty()));
     if allocators.is_empty() {
         warnings.add("no-allocation-records", || {
-            "The step stats have no allocation records, so there is no memory peak. Run with \
-             RunOptions(trace_level=FULL_TRACE)."
+            "The step stats have no allocation records, so there is no memory peak. They need trace_level=FULL_TRACE, \
+             and ops compiled by XLA leave none."
                 .into()
         });
     }
 
     let mut buffers = older_memory::buffers(step, strings);
     let origin_us = step.origin_ns() / 1_000;
+    let end_ns = step.runs.iter().map(|run| run.finished_us.saturating_sub(origin_us).saturating_mul(1_000)).max();
     let history = |((name, allocator), users): ((&str, Symbol), Vec<_>)| {
-        let mut memory = DeviceMemory { device: name.to_owned(), ..DeviceMemory::default() };
+        let mut memory = DeviceMemory { device: name.to_owned(), end_ns, ..DeviceMemory::default() };
         let mut changes = pair_records(&users, &mut memory, warnings);
         memory.check_sizes()?;
         changes.sort_unstable();
@@ -48,7 +57,7 @@ pub(super) fn rebuild(step: &Step, strings: &Strings, warnings: &mut Warnings) -
         let older = Older::find(&users, &recorded, buffers.remove(&(allocator.index() as u32)).unwrap_or_default());
         memory.allocated_basis = Some(if older.is_complete { Basis::Measured } else { Basis::Estimated });
         if !older.is_complete {
-            warnings.add("no-allocator-totals", || {
+            warnings.add_about(Some(name), "no-allocator-totals", || {
                 format!(
                     "The allocator \"{name}\" keeps no totals, so memory from earlier steps counts only where this \
                      step shows it, and the true peak may be higher."
@@ -61,12 +70,24 @@ pub(super) fn rebuild(step: &Step, strings: &Strings, warnings: &mut Warnings) -
         }
         memory.check_sizes()?;
         changes.sort_unstable();
-        check_against_totals(&users, &changes, &memory, warnings);
+        if let Some(bytes) = add_unrecorded_peak(&users, &mut changes, &mut memory) {
+            memory.check_sizes()?;
+            memory.allocated_basis = Some(Basis::Estimated);
+            warnings.add_about(Some(name), "unrecorded-allocations", || {
+                format!(
+                    "At the peak, {} is in use that no op recorded, as happens with tf.data and XLA. It shows only \
+                     in the allocator's total between ops, so the true peak may be higher.",
+                    format_bytes(bytes)
+                )
+            });
+        }
 
         for (time_us, change, id) in changes {
             let time_ns = Some(time_us.saturating_sub(origin_us).saturating_mul(1_000));
             match change {
-                Change::Allocate => memory.allocations[id].born = Some(memory.log(Event::Allocate(id), time_ns)),
+                Change::Allocate | Change::Unrecorded => {
+                    memory.allocations[id].born = Some(memory.log(Event::Allocate(id), time_ns))
+                }
                 _ => memory.free(id, time_ns),
             }
         }
@@ -100,7 +121,7 @@ fn pair_records(users: &Users, memory: &mut DeviceMemory, warnings: &mut Warning
 
 /// With no owner, it is memory that only the allocator's total shows.
 pub(super) fn block(bytes: u64, owner: Option<&Run>) -> Allocation {
-    let (op, node) = owner.map_or((None, None), |run| (run.op, run.node));
+    let (op, node) = owner.map_or((None, None), |run| (run.op, run.own_node()));
     Allocation { requested: bytes, allocated: bytes, op, node, is_lump: owner.is_none(), ..Allocation::default() }
 }
 
@@ -109,24 +130,28 @@ fn running_total(changes: &Changes, memory: &DeviceMemory) -> Vec<(u64, i64)> {
     let mut total = 0;
     let after = |&(time_us, change, id): &(u64, Change, AllocationId)| {
         let bytes = memory.allocations[id].allocated as i64;
-        total += if change == Change::Allocate { bytes } else { -bytes };
+        total += if change.allocates() { bytes } else { -bytes };
         (time_us, total)
     };
     changes.iter().map(after).collect()
 }
 
-/// Transfers between devices, and other sessions, allocate without leaving records.
-fn check_against_totals(users: &Users, changes: &Changes, memory: &DeviceMemory, warnings: &mut Warnings) {
+/// Input pipelines, compiled functions and transfers allocate without leaving records. If the allocator's own total
+/// once passed the peak of the records, adds what makes up that moment, and returns its size.
+fn add_unrecorded_peak(users: &Users, changes: &mut Changes, memory: &mut DeviceMemory) -> Option<u64> {
     let bytes = |id| memory.allocations[id].allocated;
-    let born: u64 =
-        changes.iter().filter(|(_, change, _)| *change == Change::Allocate).map(|(.., id)| bytes(*id)).sum();
+    let born: u64 = changes.iter().filter(|(_, change, _)| change.allocates()).map(|(.., id)| bytes(*id)).sum();
     let at_start = memory.allocations.iter().map(|(id, _)| bytes(id)).sum::<u64>() - born;
-    let growth = running_total(changes, memory).iter().map(|(_, total)| (*total).max(0) as u64).max().unwrap_or(0);
-    let reported = users.iter().map(|(_, usage)| usage.bytes_in_use).max().unwrap_or(0);
-    if reported > at_start + growth {
-        warnings.add("unrecorded-allocations", || {
-            let (more, name) = (format_bytes(reported - at_start - growth), &memory.device);
-            format!("\"{name}\" once reported {more} more in use than the peak that the records add up to.")
-        });
+    let totals = running_total(changes, memory);
+    let level = |(_, total): &(u64, i64)| at_start.saturating_add_signed(*total);
+
+    let (run, usage) = users.iter().rev().max_by_key(|(_, usage)| usage.bytes_in_use)?;
+    if usage.bytes_in_use <= totals.iter().map(level).fold(at_start, u64::max) {
+        return None;
     }
+    let recorded = totals.iter().rfind(|(time_us, _)| *time_us <= run.computed_us).map_or(at_start, level);
+    let id = memory.allocations.push(block(usage.bytes_in_use - recorded, None));
+    changes.extend([Change::Unrecorded, Change::FreeOfUnrecorded].map(|change| (run.computed_us, change, id)));
+    changes.sort_unstable();
+    Some(usage.bytes_in_use - recorded)
 }

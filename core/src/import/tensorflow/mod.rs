@@ -1,5 +1,6 @@
 //! TensorFlow's `RunMetadata`, and its three parts on their own.
 
+mod calls;
 mod cost_graph;
 mod detect;
 mod graph;
@@ -8,7 +9,7 @@ mod older_memory;
 mod signatures;
 mod step_stats;
 
-pub(super) use detect::{detect_binary, detect_text, message_name};
+pub(super) use detect::{detect_binary, detect_text, is_saved_model, message_name};
 
 use super::Cause;
 use super::error::Fault;
@@ -78,6 +79,7 @@ impl Parts {
         };
 
         if self.step.runs.is_empty() {
+            recording.has_every_execution = false;
             recording.executions = cost_graph::executions(&self.cost_nodes, &nodes);
             recording.warnings.add("no-step-stats", || {
                 "This file has no step stats, so there is no memory peak. Run with \

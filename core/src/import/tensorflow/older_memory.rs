@@ -23,7 +23,7 @@ pub(super) struct OlderBuffer<'a> {
 /// By allocator.
 pub(super) fn buffers<'a>(step: &'a Step, strings: &Strings) -> HashMap<u32, Vec<OlderBuffer<'a>>> {
     let is = |run: &Run, ops: &[&str]| run.op.is_some_and(|op| ops.contains(&&strings[op]));
-    let variable = |run: &Run| step.labels.get(&run.name)?.inputs.first().copied();
+    let variable = |run: &Run| step.inputs(run).first().copied();
     let mut runs: Vec<&Run> = step.runs.iter().collect();
     runs.sort_by_key(|run| run.start_ns);
     let assignments = runs.iter().rev().filter(|run| is(run, &["AssignVariableOp"]));

@@ -1,7 +1,7 @@
 //! `StepStats`: each run of each node, and on a GPU its kernels.
 
-use super::graph::{OutputBudget, Partition, SINK, SOURCE, Unlinked, kind_of};
-use super::{shape, unsigned};
+use super::graph::{OutputBudget, Partition, SINK, SOURCE, Unlinked, kind_of, parse_input};
+use super::{calls, shape, unsigned};
 use crate::Recording;
 use crate::cost::{Buffer, Execution, Produced};
 use crate::graph::{Node, NodeId, NodeKind};
@@ -16,21 +16,22 @@ use std::num::NonZeroU64;
 #[derive(Default)]
 pub(super) struct Step {
     pub(super) runs: Vec<Run>,
-    /// From the timeline labels, which read "name = Op(input, input)".
-    pub(super) labels: HashMap<Symbol, Label>,
+    /// By their text, which reads "name = Op(input, input)".
+    labels: HashMap<Symbol, Label>,
     gpu_work: Vec<GpuWork>,
 }
 
-pub(super) struct Label {
-    pub(super) op: Symbol,
-    pub(super) inputs: Vec<Symbol>,
+struct Label {
+    op: Symbol,
+    inputs: Vec<Symbol>,
 }
 
 /// Times are on the host's clock, from its own epoch.
 pub(super) struct Run {
     pub(super) name: Symbol,
     device: Symbol,
-    pub(super) node: Option<NodeId>,
+    label: Symbol,
+    node: Option<NodeId>,
     pub(super) op: Option<Symbol>,
     pub(super) start_ns: u64,
     pub(super) computed_us: u64,
@@ -53,6 +54,12 @@ struct GpuWork {
     span: Span,
 }
 
+impl Run {
+    pub(super) fn own_node(&self) -> Option<NodeId> {
+        self.node.filter(|_| !self.execution.is_namesake)
+    }
+}
+
 impl Step {
     pub(super) fn read(&mut self, fields: &mut dyn Fields, strings: &mut Strings) -> Result<(), Cause> {
         fields.each(1, |fields| {
@@ -71,10 +78,11 @@ impl Step {
     }
 
     fn add_run(&mut self, stats: NodeExecStats, device: Symbol, strings: &mut Strings) {
-        let name = strings.intern(&stats.node_name);
-        if let (false, Some((op, inputs))) = (self.labels.contains_key(&name), parse_label(&stats.timeline_label)) {
+        let (name, label) =
+            (strings.intern(&stats.node_name), strings.intern(without_memory_notes(&stats.timeline_label)));
+        if let (false, Some((op, inputs))) = (self.labels.contains_key(&label), parse_label(&stats.timeline_label)) {
             self.labels
-                .insert(name, Label { op: strings.intern(op), inputs: inputs.map(|i| strings.intern(i)).collect() });
+                .insert(label, Label { op: strings.intern(op), inputs: inputs.map(|i| strings.intern(i)).collect() });
         }
         // Older releases wrote only microseconds.
         let [all_start, op_start, op_end] = match stats.all_start_nanos {
@@ -90,6 +98,7 @@ impl Step {
             persistent_bytes: unsigned(memory.persistent_memory_size),
             persistent_ids: memory.persistent_tensor_alloc_ids.iter().filter_map(|id| allocation_id(*id)).collect(),
             tensorflow_cost_us: Some(unsigned(stats.op_end_rel_micros)),
+            is_namesake: false,
         };
         let usages = stats.memory.iter().map(|used| Usage {
             allocator: strings.intern(&used.allocator_name),
@@ -99,8 +108,9 @@ impl Step {
         self.runs.push(Run {
             name,
             device,
+            label,
             node: None,
-            op: self.labels.get(&name).map(|label| label.op),
+            op: self.labels.get(&label).map(|label| label.op),
             start_ns: all_start.saturating_add(op_start),
             computed_us: unsigned(stats.all_start_micros) + unsigned(stats.op_end_rel_micros),
             finished_us: unsigned(stats.all_start_micros) + unsigned(stats.all_end_rel_micros),
@@ -133,6 +143,34 @@ impl Step {
         }
     }
 
+    /// As its label names them.
+    pub(super) fn inputs(&self, run: &Run) -> &[Symbol] {
+        self.labels.get(&run.label).map_or(&[], |label| &label.inputs)
+    }
+
+    /// Nodes inside functions report under their bare names, which a node of the graph may have too. Where runs of one
+    /// name have different labels, only those whose op and inputs are the node's are its own.
+    fn mark_namesakes(&mut self, nodes: &[Node], strings: &Strings) {
+        let mut labels = HashMap::<NodeId, HashSet<Symbol>>::new();
+        self.runs.iter().filter_map(|run| Some((run.node?, run.label))).for_each(|(node, label)| {
+            labels.entry(node).or_default().insert(label);
+        });
+        for run in &mut self.runs {
+            let Some((id, label)) = run.node.filter(|id| labels[id].len() > 1).zip(self.labels.get(&run.label)) else {
+                continue;
+            };
+            let node = &nodes[id.index()];
+            let sources =
+                node.inputs.iter().map(|port| nodes.get(port.node.index()).map(|source| source.name.as_str()));
+            let named = label
+                .inputs
+                .iter()
+                .map(|input| parse_input(&strings[*input]))
+                .filter_map(|(name, slot)| slot.map(|_| Some(name)));
+            run.execution.is_namesake = !(node.op.is_empty() || node.op == strings[label.op]) || !sources.eq(named);
+        }
+    }
+
     /// The graph as far as the nodes that ran describe it.
     pub(super) fn partition_from_labels(&self, strings: &Strings) -> Partition {
         let mut partition = Partition::default();
@@ -142,7 +180,7 @@ impl Step {
             let op = run.op.map_or("", |op| &strings[op]);
             let node =
                 Node { device: strings[run.device].into(), kind: kind_of(op), ..Node::new(&strings[run.name], op) };
-            let inputs = self.labels.get(&run.name).into_iter().flat_map(|label| &label.inputs);
+            let inputs = self.inputs(run).iter();
             partition.nodes.push(Unlinked {
                 node,
                 inputs: inputs.map(|i| strings[*i].into()).collect(),
@@ -166,13 +204,17 @@ impl Step {
             placed.insert((device, name), NodeId(index as u32));
             anywhere.insert(name, NodeId(index as u32));
         }
-        let mut budget = OutputBudget::default();
         for run in &mut self.runs {
             run.node = placed.get(&(run.device, run.name)).or(anywhere.get(&run.name)).copied();
-            let Some(node) = run.node.map(|id| &mut nodes[id.index()]) else {
+        }
+        self.mark_namesakes(nodes, strings);
+
+        let mut budget = OutputBudget::default();
+        for run in &mut self.runs {
+            let Some(node) = run.own_node().map(|id| &mut nodes[id.index()]) else {
                 recording.warnings.add("node-not-in-graph", || {
                     let name = &strings[run.name];
-                    format!("Nodes such as \"{name}\" ran but are not in the graph; they count in the totals only.")
+                    format!("Nodes such as \"{name}\" ran outside the graph, as those in functions do. They count in the totals only.")
                 });
                 continue;
             };
@@ -217,7 +259,14 @@ impl Step {
             }
             recording.executions.extend(node.map(|node| (node, execution)));
         }
+        calls::keep_self_time(&mut recording.spans, &recording.strings);
     }
+}
+
+/// A label may start with notes such as "[GPU_0_bfc 1.5MB 3MB] ", which differ from run to run.
+fn without_memory_notes(label: &str) -> &str {
+    let name_end = label.find(" = ").unwrap_or(0);
+    label[..name_end].rfind("] ").map_or(label, |at| &label[at + 2..])
 }
 
 /// The op and the inputs. Those of a transfer describe a rendezvous instead, and have spaces.

@@ -16,20 +16,24 @@ macro_rules! id {
         pub(crate) struct $name(std::num::NonZeroU32);
 
         impl $name {
+            #[inline]
             pub(crate) fn from_index(index: usize) -> Self {
                 Self(u32::try_from(index + 1).ok().and_then(std::num::NonZeroU32::new).expect("under 2^32 rows"))
             }
 
+            #[inline]
             pub(crate) fn index(self) -> usize {
                 self.0.get() as usize - 1
             }
         }
 
-        impl $crate::recording::table::Id for $name {
+        impl $crate::table::Id for $name {
+            #[inline]
             fn from_index(index: usize) -> Self {
                 Self::from_index(index)
             }
 
+            #[inline]
             fn index(self) -> usize {
                 self.index()
             }
@@ -68,12 +72,14 @@ impl<I: Id, T> Table<I, T> {
 impl<I: Id, T> Index<I> for Table<I, T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, id: I) -> &T {
         &self.rows[id.index()]
     }
 }
 
 impl<I: Id, T> IndexMut<I> for Table<I, T> {
+    #[inline]
     fn index_mut(&mut self, id: I) -> &mut T {
         &mut self.rows[id.index()]
     }

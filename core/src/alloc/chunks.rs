@@ -1,0 +1,132 @@
+//! Runs of addresses, each linked to its neighbours, which every policy splits and merges.
+
+use super::Region;
+use crate::table::{Table, id};
+use std::ops::{Index, IndexMut};
+
+id!(ChunkId);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Chunk<T> {
+    pub(crate) address: u64,
+    pub(crate) bytes: u64,
+    pub(crate) before: Option<ChunkId>,
+    pub(crate) after: Option<ChunkId>,
+    pub(crate) state: T,
+}
+
+impl<T> Chunk<T> {
+    pub(crate) fn region(&self) -> Region {
+        Region { address: self.address, bytes: self.bytes }
+    }
+
+    /// Whether it is all of its region.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.before.is_none() && self.after.is_none()
+    }
+}
+
+pub(crate) struct Chunks<T> {
+    table: Table<ChunkId, Chunk<T>>,
+    /// Rows to reuse, linked through `after`.
+    spare: Option<ChunkId>,
+}
+
+impl<T> Default for Chunks<T> {
+    fn default() -> Self {
+        Self { table: Table::default(), spare: None }
+    }
+}
+
+impl<T: Copy> Chunks<T> {
+    pub(crate) fn add(&mut self, region: Region, state: T) -> ChunkId {
+        self.store(Chunk { address: region.address, bytes: region.bytes, before: None, after: None, state })
+    }
+
+    #[inline(always)]
+    fn store(&mut self, chunk: Chunk<T>) -> ChunkId {
+        let Some(id) = self.spare else { return self.table.push(chunk) };
+        self.spare = std::mem::replace(&mut self.table[id], chunk).after;
+        id
+    }
+
+    /// Forgets a chunk that nothing links to.
+    #[inline]
+    pub(crate) fn remove(&mut self, id: ChunkId) {
+        let chunk = &mut self.table[id];
+        (chunk.bytes, chunk.after) = (0, self.spare.replace(id));
+    }
+
+    /// Every chunk, in no particular order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk<T>)> {
+        self.table.iter().filter(|(_, chunk)| chunk.bytes > 0)
+    }
+
+    pub(crate) fn link(&mut self, first: ChunkId, second: ChunkId) {
+        self[first].after = Some(second);
+        self[second].before = Some(first);
+    }
+
+    /// Makes the first `bytes` a new chunk, in the given state. The rest keeps the id.
+    #[inline(always)]
+    pub(crate) fn split_front(&mut self, id: ChunkId, bytes: u64, state: T) -> ChunkId {
+        let Chunk { address, before, .. } = self[id];
+        let front = self.store(Chunk { address, bytes, before, after: Some(id), state });
+        if let Some(before) = before {
+            self[before].after = Some(front);
+        }
+        let rest = &mut self[id];
+        (rest.address, rest.bytes, rest.before) = (address + bytes, rest.bytes - bytes, Some(front));
+        front
+    }
+
+    /// Grows a chunk over the one before it.
+    #[inline]
+    pub(crate) fn absorb_before(&mut self, id: ChunkId, absorbed: ChunkId) {
+        let Chunk { address, bytes, before, .. } = self[absorbed];
+        if let Some(before) = before {
+            self[before].after = Some(id);
+        }
+        let grown = &mut self[id];
+        (grown.address, grown.bytes, grown.before) = (address, grown.bytes + bytes, before);
+        self.remove(absorbed);
+    }
+
+    /// Grows a chunk over the one after it.
+    #[inline]
+    pub(crate) fn absorb_after(&mut self, id: ChunkId, absorbed: ChunkId) {
+        let Chunk { bytes, after, .. } = self[absorbed];
+        if let Some(after) = after {
+            self[after].before = Some(id);
+        }
+        let grown = &mut self[id];
+        (grown.bytes, grown.after) = (grown.bytes + bytes, after);
+        self.remove(absorbed);
+    }
+
+    /// Grows a chunk over each neighbour for which `release` says that it is free and no longer listed.
+    pub(crate) fn coalesce(&mut self, id: ChunkId, mut release: impl FnMut(ChunkId, &Chunk<T>) -> bool) {
+        if let Some(before) = self[id].before.filter(|before| release(*before, &self[*before])) {
+            self.absorb_before(id, before);
+        }
+        if let Some(after) = self[id].after.filter(|after| release(*after, &self[*after])) {
+            self.absorb_after(id, after);
+        }
+    }
+}
+
+impl<T> Index<ChunkId> for Chunks<T> {
+    type Output = Chunk<T>;
+
+    #[inline]
+    fn index(&self, id: ChunkId) -> &Chunk<T> {
+        &self.table[id]
+    }
+}
+
+impl<T> IndexMut<ChunkId> for Chunks<T> {
+    #[inline]
+    fn index_mut(&mut self, id: ChunkId) -> &mut Chunk<T> {
+        &mut self.table[id]
+    }
+}

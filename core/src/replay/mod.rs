@@ -1,0 +1,22 @@
+//! A recording's requests, sent through another allocator.
+//!
+//! ```
+//! use highwater_core::alloc::Policy;
+//! use highwater_core::import;
+//! use highwater_core::replay::{Setup, Trace};
+//!
+//! let recording = import::read("trace", "a 0 3000000\nf 0\n".as_bytes())?;
+//! let trace = Trace::of(&recording, 0).unwrap();
+//! let outcome = trace.replay(&Setup::new(Policy::parse("pytorch", "")?));
+//! assert_eq!(outcome.peak.reserved_bytes, Some(20 << 20));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod capacity;
+mod fidelity;
+mod run;
+mod trace;
+
+pub use fidelity::Fidelity;
+pub use run::{Failure, Outcome, Setup};
+pub use trace::{Step, Trace};

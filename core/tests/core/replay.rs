@@ -1,0 +1,151 @@
+use crate::pickles::{MIB, entry, pickle, segment, snapshot};
+use crate::support::{assert_says, fixture, recording, refusal, report, warning_codes};
+use highwater_core::alloc::Policy;
+use highwater_core::export::alloc_trace;
+use highwater_core::replay::{Setup, Trace};
+use serde_json::{Value, json};
+use wasm_bindgen_test::wasm_bindgen_test;
+
+fn trace(bytes: impl AsRef<[u8]>) -> Trace {
+    Trace::of(&recording(bytes), 0).unwrap()
+}
+
+fn setup(name: &str, conf: &str, capacity: u64) -> Setup {
+    let mut setup = Setup::new(Policy::parse(name, conf).unwrap());
+    setup.capacity_bytes = capacity;
+    setup
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_model_does_what_pytorchs_allocator_did() {
+    let (trace, runs) = (trace(fixture!("pytorch/mixed.trace.gz")), fixture!("pytorch/mixed.pytorch.json"));
+    for run in serde_json::from_slice::<Vec<Value>>(&runs).unwrap() {
+        let mut setup = setup("pytorch", run["conf"].as_str().unwrap(), run["capacity"].as_u64().unwrap());
+        setup.memory_fraction = run["fraction"].as_f64();
+        let ours = trace.replay(&setup);
+        let ours = json!([
+            ours.peak.allocated_bytes,
+            ours.peak.reserved_bytes,
+            ours.device_allocs,
+            ours.device_frees,
+            ours.retries,
+            ours.oom_event
+        ]);
+        assert_eq!(ours, run["result"], "{setup:?}");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn recorded_settings_give_every_recorded_address() {
+    let snapshots = [
+        (fixture!("pytorch/streams.pickle.gz"), 400, 0),
+        (fixture!("pytorch/streams-ring-300.pickle.gz"), 98, 0),
+        (fixture!("pytorch/oom-expandable.pickle.gz"), 38, 1),
+        (fixture!("../../examples/oom-fragmented.pickle.gz"), 37, 1),
+    ];
+    for (bytes, blocks, ooms) in snapshots {
+        let fidelity = trace(bytes).fidelity().unwrap();
+        assert_eq!((fidelity.same_address, fidelity.same_ooms, fidelity.is_exact()), (blocks, ooms, true));
+    }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+#[test]
+#[ignore = "needs HIGHWATER_CORPUS"]
+fn recorded_settings_give_every_recorded_address_across_the_corpus() {
+    let mut blocks = 0;
+    for (name, bytes) in crate::support::corpus_files("pytorch/snapshots", ".pickle") {
+        let fidelity = trace(bytes).fidelity().unwrap();
+        assert!(fidelity.is_exact(), "{name}: {fidelity}");
+        blocks += fidelity.same_address;
+    }
+    assert!(blocks > 10_000);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_history_that_the_model_cannot_follow_says_so() {
+    let fidelity = trace(snapshot(&[segment(0, &[(2 * MIB, None)])], &[entry("alloc", 4096, 512)])).fidelity().unwrap();
+    assert_says(fidelity.to_string(), "only in part, so take what follows as an estimate: 0 of 1 blocks");
+
+    let settings = json!({"PYTORCH_CUDA_ALLOC_CONF": "pinned_num_register_threads:8,large_segment_size_mb:40"});
+    let report = report(pickle(&json!({"device_traces": [[entry("alloc", 0, 1)]], "allocator_settings": settings})));
+    assert_eq!((warning_codes(&report), report.warnings[0].count), (vec!["unmodelled-setting"], 1));
+    assert_says(&report.warnings[0].message, "large_segment_size_mb");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_recorded_allocator_starts_from_the_recorded_segments() {
+    let mut private = segment(1 << 30, &[(60 * MIB, None)]);
+    private["segment_pool_id"] = json!([0, 1]);
+    let segments = [segment(0, &[(50 * MIB, None), (50 * MIB, Some(50 * MIB))]), private];
+    let trace = trace(snapshot(&segments, &[entry("alloc", 0, 55 * MIB), entry("free_completed", 0, 55 * MIB)]));
+    let start_and_peak = |conf, capacity| {
+        let outcome = trace.replay(&setup("pytorch", conf, capacity));
+        (outcome.from_recorded_segments, outcome.peak.reserved_bytes.unwrap() / MIB)
+    };
+    assert_eq!([start_and_peak("", 1 << 30), start_and_peak("max_split_size_mb:512", 1 << 30)], [(true, 160 + 56); 2]);
+    assert_eq!(
+        [start_and_peak("", 120 * MIB), start_and_peak("expandable_segments:True", 1 << 30)],
+        [(false, 50 + 56), (false, 120)]
+    );
+    assert_eq!(trace.start_warning(&setup("pytorch", "", 1 << 30)), None);
+    assert_says(
+        trace.start_warning(&setup("highwater", "", 1 << 30)).unwrap().message,
+        "reserves 106.0 MiB, not the recorded 160.0 MiB",
+    );
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_request_that_failed_is_replayed() {
+    let trace = trace(fixture!("../../examples/oom-fragmented.pickle.gz"));
+    let failure = |name, conf| trace.replay(&setup(name, conf, 2 << 30)).oom.map(|oom| oom.requested_bytes);
+    assert_eq!(
+        [failure("pytorch", ""), failure("pytorch", "expandable_segments:True"), failure("highwater", "")],
+        [Some(600 * MIB), None, None]
+    );
+    assert!(alloc_trace(&[trace]).ends_with("a 37 629145600\nf 37\n"));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn only_releases_that_the_program_asked_for_empty_the_cache() {
+    let at = |line: u32, action, address| {
+        let mut entry = entry(action, address, 2 * MIB);
+        entry["frames"] = json!([{"filename": "train.py", "line": line, "name": "f"}]);
+        entry
+    };
+    let text = |release_line| {
+        let history = [at(release_line, "segment_free", 0), at(5, "segment_alloc", 1 << 30), at(5, "alloc", 1 << 30)];
+        alloc_trace(&[trace(snapshot(&[segment(1 << 30, &[(2 * MIB, Some(2 * MIB))])], &history))])
+    };
+    assert_eq!([text(4), text(5)], ["e\na 0 2097152\n", "a 0 2097152\n"]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_smallest_capacity_completes_and_none_below_it_does() {
+    let trace = trace(fixture!("pytorch/streams.pickle.gz"));
+    let smallest = [("highwater", ""), ("pytorch", ""), ("bfc", "allow_growth:True")].map(|(name, conf)| {
+        let smallest = trace.smallest_capacity(&setup(name, conf, 0)).unwrap();
+        let completes = |size: &u64| trace.replay(&setup(name, conf, *size)).oom_event.is_none();
+        assert_eq!((0..).step_by(2 << 20).find(completes), Some(smallest));
+        smallest
+    });
+    assert!(smallest[0] < smallest[1].min(smallest[2]), "{smallest:?}");
+    assert_eq!(self::trace("a 0 2000000000000").smallest_capacity(&setup("highwater", "", 0)), None);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn text_traces_are_read_however_they_were_saved() {
+    let clean = "a 0 100\na 1 7 1\nf 0\ne\na 2 0\n";
+    for messy in [
+        "\u{feff}# A trace\r\n\r\n  a x 100\r\na\ty 7 4096 # side stream\r\nf x\r\ne\r\na x 0",
+        &clean.replace('\n', "\r"),
+    ] {
+        assert_eq!(alloc_trace(&[trace(messy)]), clean);
+    }
+    assert_eq!(alloc_trace(&[trace("a 9 5"), trace("a 9 6")]), "a 0 5\nf 0\na 1 6\n");
+    assert_eq!(report(clean).memory[0].peak.requested_bytes, Some(107));
+    assert_says(refusal("a 0 1\nf 1\n"), "line 2: the file is damaged: 1 is freed but is not live");
+    assert_says(refusal(String::from_iter((0..2_000).map(|id| format!("a {id} 1 {id}\n")))), "more than 1024 streams");
+    assert_says(refusal("a 0 1\na 0 1\n"), "0 is allocated while it is still live");
+    assert_says(refusal("a 0 1\na 1 -5\n"), "line 2: the file is damaged: \"a 1 -5\" is none of");
+}

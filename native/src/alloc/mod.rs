@@ -1,0 +1,36 @@
+//! Thread-safe allocators, and handles that free their memory when dropped.
+//!
+//! ```
+//! use highwater::alloc::{Allocation, Allocator, HostMemory, Policy, Pool, PoolAllocator, Request};
+//!
+//! let allocator = PoolAllocator::new("host", Pool::new(&Policy::Highwater, HostMemory::new(1 << 30)));
+//! let tensor = Allocation::new(&allocator, &Request::new(4096))?;
+//! assert_eq!(tensor.address() % 64, 0);
+//! drop(tensor);
+//! assert_eq!(allocator.stats().unwrap().allocated_bytes, 0);
+//! # Ok::<(), highwater::alloc::AllocError>(())
+//! ```
+
+mod allocator;
+mod annotation;
+mod choice;
+mod cpu;
+#[cfg(unix)]
+mod host;
+mod numa;
+mod pooled;
+mod shared;
+mod tracking;
+
+pub use allocator::{Allocation, Allocator, AllocatorRef, Wrapper};
+pub use annotation::{annotated, current_annotation};
+pub use choice::DeviceAllocators;
+pub use cpu::CpuAllocator;
+pub use highwater_core::alloc::*;
+#[cfg(unix)]
+pub use host::HostMemory;
+pub use pooled::PoolAllocator;
+pub use tracking::TrackingAllocator;
+
+/// The loom test builds `shared` over its own versions of these.
+use std::sync::{Condvar, Mutex, MutexGuard};

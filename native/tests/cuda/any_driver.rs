@@ -1,0 +1,98 @@
+//! What must hold on the stand-in and on a real GPU alike.
+
+use crate::support::{MIB, assert_filled, delay, fill, synchronize, take};
+use cudarc::driver::sys::CUresult::CUDA_SUCCESS;
+use highwater::alloc::{AllocError, Allocation, Allocator, Policy, Pool, PoolAllocator, Request, Stream};
+use highwater::cuda::{DeviceMemory, Gpu};
+use std::sync::Arc;
+
+fn limited(gpu: &Arc<Gpu>, policy: &Policy, bytes: u64) -> PoolAllocator<DeviceMemory> {
+    PoolAllocator::new("gpu", Pool::new(policy, DeviceMemory::new(gpu).unwrap()).with_limit(bytes))
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn blocks_keep_their_contents_under_every_policy_and_on_any_thread() {
+    let gpu = Gpu::open(0).unwrap();
+    let stream = gpu.create_stream().unwrap();
+    for (name, conf) in [("highwater", ""), ("bfc", ""), ("pytorch", ""), ("pytorch", "expandable_segments:True")] {
+        let allocator = limited(&gpu, &Policy::parse(name, conf).unwrap(), 128 * MIB);
+        let sizes = [1, 700, MIB, MIB + 1, 5 * MIB + 3, 21 * MIB];
+        let mut blocks = std::thread::scope(|scope| {
+            scope.spawn(|| sizes.map(|bytes| Some(take(&allocator, bytes, stream)))).join().unwrap()
+        });
+        (1..).zip(blocks.iter().flatten()).for_each(|(value, block)| fill(&gpu, block, value, stream));
+        blocks[4] = None;
+        allocator.trim().unwrap();
+        for (value, block) in (1..).zip(&blocks).filter_map(|(value, block)| Some((value, block.as_ref()?))) {
+            assert_eq!(block.address() % 256, 0);
+            assert_filled(&gpu, block, value, stream);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn the_pages_of_holes_move_only_after_their_last_use() {
+    let gpu = Gpu::open(0).unwrap();
+    let (allocator, stream) = (limited(&gpu, &Policy::Highwater, 32 * MIB), gpu.create_stream().unwrap());
+    let mut blocks: Vec<_> = (0..8).map(|_| take(&allocator, 4 * MIB, stream)).collect();
+    delay(&gpu, stream);
+    blocks.iter().for_each(|block| fill(&gpu, block, 1, stream));
+    blocks.retain(|block| block.id().get() % 2 == 0);
+
+    let large = take(&allocator, 16 * MIB, stream);
+    fill(&gpu, &large, 2, stream);
+    assert_filled(&gpu, &large, 2, stream);
+    blocks.iter().for_each(|block| assert_filled(&gpu, block, 1, stream));
+    assert_eq!(allocator.stats().unwrap().peak_reserved_bytes, 32 * MIB);
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_block_passes_between_streams_only_behind_an_event() {
+    let gpu = Gpu::open(0).unwrap();
+    let [first, second] = [(); 2].map(|()| gpu.create_stream().unwrap());
+    for policy in [Policy::Highwater, Policy::Bfc { allow_growth: false }] {
+        // One block pins the only page, so the streams have to share the rest of it.
+        let allocator = limited(&gpu, &policy, 2 * MIB);
+        let _pin = take(&allocator, MIB, first);
+        for (earlier, later) in [(first, second), (second, first)] {
+            let old = take(&allocator, MIB, earlier);
+            let address = old.address();
+            delay(&gpu, earlier);
+            fill(&gpu, &old, 1, earlier);
+            drop(old);
+
+            let new = take(&allocator, MIB, later);
+            fill(&gpu, &new, 2, later);
+            assert_eq!((new.address(), synchronize(&gpu, earlier)), (address, CUDA_SUCCESS));
+            assert_filled(&gpu, &new, 2, later);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_full_device_is_an_error_and_then_serves_again() {
+    let gpu = Gpu::open(0).unwrap();
+    let allocator = gpu.allocator().unwrap();
+    let kept = take(&allocator, 8 * MIB, Stream::default());
+    let error = Allocation::new(&allocator, &Request::new(gpu.total_bytes() - 4 * MIB).without_retry()).unwrap_err();
+    assert!(matches!(error, AllocError::OutOfMemory(oom) if oom.stats.reserved_bytes == kept.allocated_bytes()));
+    let block = take(&allocator, 64 * MIB, Stream::default());
+    fill(&gpu, &block, 9, Stream::default());
+    assert_filled(&gpu, &block, 9, Stream::default());
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn a_stream_that_the_gpu_does_not_know_never_reaches_the_driver() {
+    let gpu = Gpu::open(0).unwrap();
+    let allocator = gpu.allocator().unwrap();
+    let error = Allocation::new(&allocator, &Request::new(1).on(Stream(0xbad))).unwrap_err();
+    assert_eq!(error.to_string(), "stream 0xbad is not from create_stream or adopt_stream");
+    drop(take(&allocator, 1, Stream::default()));
+    allocator.trim().unwrap();
+    assert_eq!(allocator.stats().unwrap().reserved_bytes, 0);
+}

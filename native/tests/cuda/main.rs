@@ -1,0 +1,5 @@
+//! The CUDA allocators, through cudarc. `tests/run` runs these on the stand-in driver, and on a real GPU if there is one.
+
+mod any_driver;
+mod stand_in;
+mod support;

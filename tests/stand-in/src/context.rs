@@ -1,0 +1,89 @@
+//! One device, and its primary context.
+
+use crate::control::CONTROL;
+use crate::*;
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int, c_uint};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+const CONTEXT: usize = 0xc0;
+const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int = 102;
+
+static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+static RETAINED: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+
+pub(crate) fn always() -> Status {
+    Ok(())
+}
+
+pub(crate) fn initialised() -> Status {
+    require(IS_INITIALISED.load(SeqCst), NOT_INITIALIZED)
+}
+
+pub(crate) fn in_context() -> Status {
+    initialised()?;
+    require(RETAINED.load(SeqCst) > 0 && STACK.with_borrow(|stack| !stack.is_empty()), INVALID_CONTEXT)?;
+    CONTROL.lock().unwrap().sticky_error.map_or(Ok(()), Err)
+}
+
+fn check_device(device: c_int) -> Status {
+    require(device == 0, INVALID_DEVICE)
+}
+
+driver! {
+    always fn cuInit(flags: c_uint) {
+        IS_INITIALISED.store(true, SeqCst);
+        require(flags == 0, INVALID_VALUE)
+    }
+
+    always fn cuGetErrorString(code: c_int, text: Out<*const c_char>) {
+        let known = match code {
+            OUT_OF_MEMORY => c"out of memory",
+            INVALID_CONTEXT => c"no context is current",
+            ILLEGAL_ADDRESS => c"memory was accessed that is not mapped",
+            _ => c"refused by the stand-in",
+        };
+        text.set(known.as_ptr())
+    }
+
+    initialised fn cuDeviceGetCount(count: Out<c_int>) {
+        count.set(1)
+    }
+
+    initialised fn cuDeviceGet(device: Out<c_int>, ordinal: c_int) {
+        check_device(ordinal).and_then(|()| device.set(0))
+    }
+
+    initialised fn cuDeviceGetName(name: Out<[u8; 9]>, length: c_int, device: c_int) {
+        check_device(device).and(require(length >= 9, INVALID_VALUE)).and_then(|()| name.set(*b"stand-in\0"))
+    }
+
+    initialised fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: c_int) {
+        check_device(device).and_then(|()| bytes.set(CONTROL.lock().unwrap().capacity))
+    }
+
+    initialised fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: c_int) {
+        check_device(device).and(require(attribute == VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, INVALID_VALUE))?;
+        value.set(CONTROL.lock().unwrap().can_map.into())
+    }
+
+    initialised fn cuDevicePrimaryCtxRetain(context: Out<usize>, device: c_int) {
+        check_device(device)?;
+        RETAINED.fetch_add(1, SeqCst);
+        context.set(CONTEXT)
+    }
+
+    initialised fn cuDevicePrimaryCtxRelease_v2(device: c_int) {
+        check_device(device)?;
+        RETAINED.try_update(SeqCst, SeqCst, |count| count.checked_sub(1)).map(drop).map_err(|_| INVALID_CONTEXT)
+    }
+
+    initialised fn cuCtxPushCurrent_v2(context: usize) {
+        require(context == CONTEXT, INVALID_CONTEXT).map(|()| STACK.with_borrow_mut(|stack| stack.push(context)))
+    }
+
+    initialised fn cuCtxPopCurrent_v2(context: Out<usize>) {
+        context.set(STACK.with_borrow_mut(Vec::pop).ok_or(INVALID_CONTEXT)?)
+    }
+}
