@@ -20,6 +20,7 @@ pub mod cost;
 pub mod export;
 pub mod graph;
 pub mod import;
+pub mod memory_types;
 mod recording;
 pub mod replay;
 pub mod report;

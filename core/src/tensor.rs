@@ -31,6 +31,7 @@ impl DataType {
     pub const INT64: Self = Self(9);
     pub const BOOL: Self = Self(10);
     pub const STRING: Self = Self(7);
+    pub(crate) const RESOURCE: Self = Self(20);
 }
 
 impl DataType {
@@ -45,6 +46,11 @@ impl DataType {
     /// The type of a mutable reference to a tensor of this type.
     pub fn reference(self) -> Self {
         Self(self.0 % REFERENCE + REFERENCE)
+    }
+
+    /// The type of what a reference refers to, and otherwise the type itself.
+    pub fn value(self) -> Self {
+        Self(self.0 % REFERENCE)
     }
 
     /// Whether the tensor is a mutable reference to a variable.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use highwater_core::{Recording, import};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 pub(crate) fn is_standard(path: &Path) -> bool {
@@ -18,6 +18,13 @@ pub(crate) fn open(path: &Path) -> Result<File> {
 pub(crate) fn read_recording(path: &Path) -> Result<Recording> {
     let name = path.to_string_lossy();
     Ok(if is_standard(path) { import::read(&name, io::stdin().lock())? } else { import::read(&name, open(path)?)? })
+}
+
+pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read =
+        if is_standard(path) { io::stdin().read_to_end(&mut bytes) } else { open(path)?.read_to_end(&mut bytes) };
+    read.map(|_| bytes).with_context(|| format!("{}: cannot be read", path.display()))
 }
 
 /// A reader that has seen enough, like `head`, is no error.

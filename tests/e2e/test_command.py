@@ -85,3 +85,11 @@ def test_export_never_writes_over_its_input(tmp_path):
         b"one of the inputs" in run("export", "run", "--to", "cost-graph", "-o", "link", cwd=tmp_path, status=2).stderr
     )
     assert (tmp_path / "run").read_bytes() == MLP.read_bytes()
+
+
+def test_memtypes_lists_the_copies_and_writes_a_graph_that_needs_none(tmp_path):
+    graph = FIXTURES / "tensorflow/shared_consumers.graphdef.pb"
+    assert b"device_int:0, for twice and 1 more" in run("memtypes", graph, "-o", tmp_path / "fixed").stdout
+    before, after = ask("memtypes", graph), ask("memtypes", tmp_path / "fixed")
+    assert (len(after["nodes"]), after["mismatches"]) == (len(before["nodes"]) + 2 * len(before["copies"]), [])
+    assert b"has no GraphDef" in run("memtypes", OOM, status=2).stderr

@@ -2,9 +2,11 @@
 
 mod alloc_trace;
 mod cost_graph;
+mod transfers;
 
 pub use alloc_trace::alloc_trace;
 pub use cost_graph::{Compat, cost_graph};
+pub use transfers::graph_with_transfers;
 
 use crate::Format;
 
@@ -18,6 +20,9 @@ pub enum ExportError {
     /// This file, of this format, has no graph.
     #[error("{0}: this {1} has no graph, so it gives no cost graph")]
     NoGraph(String, Format),
+    /// This file cannot be used, for this reason.
+    #[error("{0}: {1}")]
+    Unusable(String, String),
     /// These two files are not steps of one program.
     #[error("{0} and {1} are not steps of one program: {2}")]
     Unrelated(String, String, &'static str),

@@ -13,6 +13,7 @@ mod pytorch;
 mod tensorflow;
 
 pub use error::{Cause, ImportError, Place};
+pub(crate) use tensorflow::GraphFile;
 
 use crate::{Format, Recording};
 use detect::Detected;

@@ -14,6 +14,7 @@ pub(crate) use warnings::Warnings;
 use crate::alloc::{Annotation, PytorchSettings};
 use crate::cost::Execution;
 use crate::graph::{Graph, NodeId};
+use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
 use crate::table::Table;
 use memory::AnnotationId;
 use serde::{Deserialize, Serialize};
@@ -117,6 +118,8 @@ pub struct Recording {
     pub(crate) pytorch_settings: Option<PytorchSettings>,
     pub(crate) spans: Vec<Span>,
     pub(crate) graph: Option<Graph>,
+    /// By node, as they would be on a GPU.
+    pub(crate) memory_types: Option<Vec<NodeTypes>>,
     pub(crate) executions: Vec<(NodeId, Execution)>,
     /// False where one execution stands for all of a node's, with their largest costs.
     pub(crate) has_every_execution: bool,
@@ -135,6 +138,7 @@ impl Recording {
             pytorch_settings: None,
             spans: Vec::new(),
             graph: None,
+            memory_types: None,
             executions: Vec::new(),
             has_every_execution: true,
             warnings: Warnings::default(),
@@ -154,6 +158,12 @@ impl Recording {
     /// The program's graph, if the source has one.
     pub fn graph(&self) -> Option<&Graph> {
         self.graph.as_ref()
+    }
+
+    /// The graph with the memory type of each tensor, if the source describes its nodes well enough to tell.
+    pub fn typed_graph(&self, device: DeviceKind) -> Option<TypedGraph> {
+        let types = self.memory_types.as_ref()?;
+        Some(TypedGraph::new(self.graph.clone()?, device, |id, _| types[id.index()].clone()))
     }
 
     /// Each run of a node of [`Recording::graph`]. A node in a loop has several.

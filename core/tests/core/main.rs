@@ -6,6 +6,7 @@ mod cost_graph;
 mod cost_model;
 mod estimates;
 mod inputs;
+mod memory_types;
 mod pickles;
 mod replay;
 mod snapshots;

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 mod export;
+mod memtypes;
 mod replay;
 mod report;
 mod view;
@@ -22,6 +23,8 @@ pub(crate) enum Command {
     Export(export::Args),
     /// Send a recording's requests through another allocator
     Replay(replay::Args),
+    /// Show which tensors of a TensorFlow graph a GPU would keep on the host, and the copies that takes
+    Memtypes(memtypes::Args),
 }
 
 pub(crate) enum Outcome {
@@ -36,6 +39,7 @@ impl Command {
             Self::View(args) => view::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Replay(args) => replay::run(&args),
+            Self::Memtypes(args) => memtypes::run(&args),
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Text for people. Names come from files, so nothing is printed before its control characters are escaped.
 
+mod placement;
 mod plot;
 mod replay;
 mod report;
 
+pub(crate) use placement::placement;
 pub(crate) use replay::replay;
 pub(crate) use report::report;
 

@@ -28,6 +28,10 @@ pub(super) trait Fields {
     fn payload(&mut self) -> Result<&[u8], Cause>;
     fn skip(&mut self) -> Result<(), Cause>;
     fn place(&self) -> Place;
+    /// The offset at which the field that `next` gave starts, after its key or name.
+    fn value_start(&mut self) -> Result<u64, Cause>;
+    /// The offset after the string that was just read, or after the binary message that was just left.
+    fn value_end(&self) -> u64;
 }
 
 impl dyn Fields + '_ {

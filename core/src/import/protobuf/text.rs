@@ -165,6 +165,14 @@ impl Fields for Text<'_, '_> {
         Ok(())
     }
 
+    fn value_start(&mut self) -> Result<u64, Cause> {
+        self.tokens.start()
+    }
+
+    fn value_end(&self) -> u64 {
+        self.tokens.string_end
+    }
+
     fn place(&self) -> Place {
         Place::Line(self.tokens.line)
     }

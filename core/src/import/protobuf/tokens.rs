@@ -7,11 +7,13 @@ const MAX_WORD_BYTES: usize = 4096;
 pub(super) struct Tokens<'a, 'source> {
     input: &'a mut Input<'source>,
     pub(super) line: u64,
+    /// The offset after the latest closing quote.
+    pub(super) string_end: u64,
 }
 
 impl<'a, 'source> Tokens<'a, 'source> {
     pub(super) fn new(input: &'a mut Input<'source>) -> Self {
-        Self { input, line: 1 }
+        Self { input, line: 1, string_end: 0 }
     }
 
     /// The first byte of the next token, or `None` at the end of the file.
@@ -29,6 +31,11 @@ impl<'a, 'source> Tokens<'a, 'source> {
             }
             self.input.byte()?;
         }
+    }
+
+    /// The offset of the next token.
+    pub(super) fn start(&mut self) -> Result<u64, Cause> {
+        self.peek().map(|_| self.input.offset())
     }
 
     /// Consumes the next token if it is one of these marks.
@@ -74,6 +81,7 @@ impl<'a, 'source> Tokens<'a, 'source> {
                     byte => put(byte),
                 }
             }
+            self.string_end = self.input.offset();
         }
         Ok(())
     }

@@ -11,12 +11,13 @@ pub(in crate::import) struct Wire<'a, 'source> {
     input: &'a mut Input<'source>,
     /// Where each entered message ends.
     ends: Vec<u64>,
+    field_start: u64,
     field_bytes: u64,
 }
 
 impl<'a, 'source> Wire<'a, 'source> {
     pub(in crate::import) fn new(input: &'a mut Input<'source>) -> Self {
-        Self { input, ends: Vec::new(), field_bytes: 0 }
+        Self { input, ends: Vec::new(), field_start: 0, field_bytes: 0 }
     }
 
     fn varint(&mut self) -> Result<u64, Cause> {
@@ -38,6 +39,7 @@ impl Fields for Wire<'_, '_> {
                 return Ok(None);
             }
             let key = self.varint()?;
+            self.field_start = self.input.offset();
             let number = u32::try_from(key >> 3).unwrap_or(0);
             self.field_bytes = match (number, key & 7) {
                 (1.., 0) => self.varint().map(|_| 0)?,
@@ -68,6 +70,14 @@ impl Fields for Wire<'_, '_> {
 
     fn skip(&mut self) -> Result<(), Cause> {
         self.input.skip(self.field_bytes)
+    }
+
+    fn value_start(&mut self) -> Result<u64, Cause> {
+        Ok(self.field_start)
+    }
+
+    fn value_end(&self) -> u64 {
+        self.input.offset()
     }
 
     fn place(&self) -> Place {

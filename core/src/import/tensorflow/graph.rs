@@ -4,6 +4,7 @@ use super::{shape, signatures};
 use crate::graph::{Node, NodeId, NodeKind, Output, Port};
 use crate::import::Cause;
 use crate::import::protobuf::Fields;
+use crate::memory_types::NodeTypes;
 use crate::recording::Warnings;
 use crate::tensor::DataType;
 use hashbrown::HashMap;
@@ -18,7 +19,8 @@ const MAX_OUTPUTS: usize = 1 << 22;
 pub(super) struct Unlinked {
     pub(super) node: Node,
     pub(super) inputs: Vec<String>,
-    pub(super) has_signature: bool,
+    /// `None` if its op's signature is unknown.
+    pub(super) memory_types: Option<NodeTypes>,
 }
 
 #[derive(Default)]
@@ -54,8 +56,12 @@ impl Partition {
         while let Some(number) = fields.next()? {
             match number {
                 1 => {
-                    let unlinked = unlinked(fields.decode()?)?;
+                    let mut unlinked = unlinked(fields.decode()?)?;
                     budget.spend(unlinked.node.outputs.len())?;
+                    unlinked.memory_types.iter_mut().for_each(|types| {
+                        types.inputs.truncate(unlinked.inputs.len());
+                        types.inputs.shrink_to_fit();
+                    });
                     partition.nodes.push(unlinked);
                 }
                 2 => {
@@ -88,31 +94,48 @@ fn unlinked(def: NodeDef) -> Result<Unlinked, Cause> {
     if def.name.is_empty() || def.op.is_empty() {
         return Err(Cause::malformed("a node lacks its name or its op"));
     }
-    let attr = |name| def.attr.get(name).and_then(|attr| attr.value.as_ref());
+    let attr = |name| signatures::attribute(&def, name);
     let shapes = match (attr("_output_shapes"), def.op.as_str(), attr("value").or(attr("shape"))) {
         (Some(Value::List(list)), ..) => list.shape.iter().map(shape).collect(),
         (_, "Const", Some(Value::Tensor(tensor))) => vec![tensor.tensor_shape.as_ref().and_then(shape)],
         (_, "Placeholder" | "VariableV2", Some(Value::Shape(declared))) => vec![shape(declared)],
         _ => Vec::new(),
     };
-    let dtypes = signatures::output_types(&def);
-    let has_signature = dtypes.is_some();
+    let (dtypes, memory_types) = signatures::signature(&def).map(|known| (known.outputs, known.memory_types)).unzip();
     let dtypes = dtypes.unwrap_or_else(|| vec![None; shapes.len()]);
     let mut shapes = shapes.into_iter();
     let outputs = dtypes.into_iter().map(|dtype| Output { dtype, shape: shapes.next().flatten() }).collect();
     let node = Node { device: def.device, kind: kind_of(&def.op), outputs, ..Node::new(def.name, def.op) };
-    Ok(Unlinked { node, inputs: def.input, has_signature })
+    Ok(Unlinked { node, inputs: def.input, memory_types })
 }
 
 /// Each partition becomes a `_SOURCE`, a `_SINK` and its nodes, and ids run on from one to the next.
-pub(super) fn link(partitions: Vec<Partition>, warnings: &mut Warnings) -> Result<Vec<Node>, Cause> {
-    let mut linker = Linker { nodes: Vec::new(), ids: HashMap::new(), budget: OutputBudget::default(), warnings };
+pub(super) fn link(partitions: Vec<Partition>, warnings: &mut Warnings) -> Result<(Vec<Node>, Vec<NodeTypes>), Cause> {
+    let mut linker = Linker {
+        nodes: Vec::new(),
+        memory_types: HashMap::new(),
+        ids: HashMap::new(),
+        budget: OutputBudget::default(),
+        warnings,
+    };
     partitions.into_iter().try_for_each(|partition| linker.partition(partition))?;
-    Ok(linker.nodes)
+    let Linker { nodes, mut memory_types, .. } = linker;
+    // With no signature there is no kernel either, so the tensors' types decide.
+    let by_dtype = |node: &Node| {
+        let of = |output: &Output| signatures::memory_type(output.dtype.map(DataType::value), None);
+        let inputs = node.inputs.iter().map(|port| of(&nodes[port.node.index()].outputs[port.slot as usize]));
+        NodeTypes { inputs: inputs.collect(), outputs: node.outputs.iter().map(of).collect() }
+    };
+    let types = (0..)
+        .zip(&nodes)
+        .map(|(id, node)| memory_types.remove(&NodeId(id)).unwrap_or_else(|| by_dtype(node)))
+        .collect();
+    Ok((nodes, types))
 }
 
 struct Linker<'a> {
     nodes: Vec<Node>,
+    memory_types: HashMap<NodeId, NodeTypes>,
     /// The current partition's names.
     ids: HashMap<String, NodeId>,
     budget: OutputBudget,
@@ -135,15 +158,17 @@ impl Linker<'_> {
         let source = self.add(Node { kind: NodeKind::Boundary, ..Node::new(SOURCE, "") })?;
         let sink = self.add(Node { kind: NodeKind::Boundary, ..Node::new(SINK, "") })?;
         let mut inputs = Vec::new();
-        for Unlinked { mut node, inputs: names, has_signature } in partition.nodes {
+        for Unlinked { mut node, inputs: names, memory_types } in partition.nodes {
             if let Some(outputs) = partition.functions.get(&node.op) {
                 node.outputs.clone_from(outputs);
-            } else if !has_signature {
+            } else if memory_types.is_none() {
                 self.warnings.add("unknown-op", || {
                     format!("The outputs of unknown ops, such as {}, are taken from how they are used.", node.op)
                 });
             }
-            inputs.push((self.add(node)?, names));
+            let id = self.add(node)?;
+            self.memory_types.extend(memory_types.map(|types| (id, types)));
+            inputs.push((id, names));
         }
         for (id, names) in inputs {
             names.iter().try_for_each(|name| self.connect(name, id))?;

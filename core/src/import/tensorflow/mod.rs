@@ -7,9 +7,12 @@ mod graph;
 mod memory;
 mod older_memory;
 mod signatures;
+mod spans;
 mod step_stats;
 
 pub(super) use detect::{detect_binary, detect_text, is_saved_model, message_name};
+
+pub(crate) use spans::GraphFile;
 
 use super::Cause;
 use super::error::Fault;
@@ -71,11 +74,13 @@ impl Parts {
     fn finish(self, recording: &mut Recording) -> Result<(), Cause> {
         let partitions = if self.partitions.is_empty() { self.function_partitions } else { self.partitions };
         let mut nodes = if !partitions.is_empty() {
-            graph::link(partitions, &mut recording.warnings)?
+            let (nodes, memory_types) = graph::link(partitions, &mut recording.warnings)?;
+            recording.memory_types = Some(memory_types);
+            nodes
         } else if !self.cost_nodes.is_empty() {
             cost_graph::nodes(&self.cost_nodes)?
         } else {
-            graph::link(vec![self.step.partition_from_labels(&recording.strings)], &mut Default::default())?
+            graph::link(vec![self.step.partition_from_labels(&recording.strings)], &mut Default::default())?.0
         };
 
         if self.step.runs.is_empty() {

@@ -184,7 +184,7 @@ impl Step {
             partition.nodes.push(Unlinked {
                 node,
                 inputs: inputs.map(|i| strings[*i].into()).collect(),
-                has_signature: true,
+                memory_types: None,
             });
         }
         partition

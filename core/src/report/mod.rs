@@ -2,6 +2,10 @@
 //!
 //! Bytes and nanoseconds are whole numbers, and what the recording does not tell is `None`.
 
+mod placement;
+
+pub use placement::{PlacedNode, Placement, TensorCopy};
+
 use crate::analysis::{holders, levels, ooms, time};
 use crate::recording::DeviceMemory;
 use crate::units::format_bytes;

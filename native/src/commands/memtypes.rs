@@ -1,0 +1,44 @@
+use super::Outcome;
+use crate::{files, terminal};
+use anyhow::{Context, Result, ensure};
+use highwater_core::export;
+use highwater_core::import;
+use highwater_core::report::Placement;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  highwater memtypes graph.pb -o graph_with_copies.pb")]
+pub(crate) struct Args {
+    /// A TensorFlow GraphDef, or a RunMetadata with partition graphs; - is standard input
+    graph: PathBuf,
+    /// Write the GraphDef here, with the copies inserted
+    #[arg(short, long, value_name = "FIXED")]
+    output: Option<PathBuf>,
+    /// Print one JSON value, with every node
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    ensure!(
+        !args.output.as_deref().is_some_and(files::is_standard),
+        "-o needs a file: standard output has the summary"
+    );
+    let (name, contents) = (args.graph.to_string_lossy(), files::read_bytes(&args.graph)?);
+    let recording = import::read(&name, contents.as_slice())?;
+    let placement = Placement::of(&recording)
+        .with_context(|| format!("{name}: this {} has no GraphDef, which memory types need", recording.format()))?;
+    if let Some(output) = &args.output {
+        files::write_output(
+            output,
+            &export::graph_with_transfers(&name, &contents)?,
+            std::slice::from_ref(&args.graph),
+        )?;
+    }
+    if args.json {
+        files::write_json(&placement)?
+    } else {
+        files::write_stdout(terminal::placement(&placement).as_bytes())?
+    }
+    Ok(Outcome::Done)
+}
