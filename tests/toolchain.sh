@@ -27,7 +27,7 @@ need_wasm() {
   if [ ! -d "$(rustc --print target-libdir --target $wasm_target)" ] &&
     { [ -e "$cache/wasm-rust/.complete" ] || ! timeout 120 rustup target add $wasm_target 2>/dev/null; }; then
     # Where rustup cannot download, use a second compiler: the wasm library must match its compiler exactly.
-    from_conda wasm-rust rust=1.96.0 rust-std-$wasm_target=1.96.0 trunk ||
+    from_conda wasm-rust rust=1.96.0 rust-std-$wasm_target=1.96.0 ||
       give_up "Rust's wasm target is missing. Run 'rustup target add $wasm_target', or install micromamba."
     wasm_path=$cache/wasm-rust/bin:$wasm_path
   fi
@@ -44,7 +44,10 @@ need_wasm() {
 for_wasm() { PATH=$wasm_path CARGO_TARGET_DIR=$PWD/target/wasm "$@"; }
 
 need_trunk() {
-  PATH=$wasm_path have trunk || cargo install --debug --root "$cache/tools" --version 0.21.14 trunk
+  PATH=$wasm_path have trunk && return
+  wasm_path=$wasm_path:$cache/trunk/bin
+  # Trunk does not build with the newest versions of its dependencies.
+  from_conda trunk trunk=0.21.14 || cargo install --locked --debug --root "$cache/tools" --version 0.21.14 trunk
 }
 
 need_node() {
