@@ -34,7 +34,7 @@ pub enum NodeKind {
     Variable,
     /// Hands a tensor to another device or to the caller.
     Send,
-    /// Marks where a partition begins or ends. It is not an op.
+    /// Where the graph begins or ends: a partition's source or sink, or a model's input or weight. It is not an op.
     Boundary,
 }
 

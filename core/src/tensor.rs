@@ -63,6 +63,10 @@ impl DataType {
         Some(u32::from(self.describe().1)).filter(|bits| *bits > 0)
     }
 
+    pub(crate) fn is_float(self) -> bool {
+        self.describe().0.contains("float")
+    }
+
     fn describe(self) -> (&'static str, u8) {
         *TYPES.get(usize::from(self.0 % REFERENCE)).unwrap_or(&TYPES[0])
     }

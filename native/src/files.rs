@@ -15,9 +15,13 @@ pub(crate) fn open(path: &Path) -> Result<File> {
     File::open(path).with_context(|| format!("{}: cannot be opened", path.display()))
 }
 
-pub(crate) fn read_recording(path: &Path) -> Result<Recording> {
+pub(crate) fn read_recording(path: &Path, options: &import::Options) -> Result<Recording> {
     let name = path.to_string_lossy();
-    Ok(if is_standard(path) { import::read(&name, io::stdin().lock())? } else { import::read(&name, open(path)?)? })
+    Ok(if is_standard(path) {
+        import::read_with(&name, io::stdin().lock(), options)?
+    } else {
+        import::read_with(&name, open(path)?, options)?
+    })
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {

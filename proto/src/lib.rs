@@ -2,6 +2,13 @@
 //!
 //! The schemas hold only the fields that Highwater uses and grow with it, so these types are no stable interface.
 
+/// A wire-compatible subset of ONNX's messages.
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod onnx {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
 /// A wire-compatible subset of TensorFlow's messages.
 #[doc(hidden)]
 #[allow(clippy::all)]

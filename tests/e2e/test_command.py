@@ -93,3 +93,12 @@ def test_memtypes_lists_the_copies_and_writes_a_graph_that_needs_none(tmp_path):
     before, after = ask("memtypes", graph), ask("memtypes", tmp_path / "fixed")
     assert (len(after["nodes"]), after["mismatches"]) == (len(before["nodes"]) + 2 * len(before["copies"]), [])
     assert b"has no GraphDef" in run("memtypes", OOM, status=2).stderr
+
+
+def test_an_onnx_models_costs_need_its_dimensions():
+    model = FIXTURES / "onnx/dense.onnx"
+    graph = ask("report", model, "--dim", "batch=10")["recordings"][0]["graph"]
+    assert (graph["macs"], graph["parameter_bytes"], graph["peak_activation_bytes"]) == (320, 128, 480)
+    assert b"--dim batch=N" in run("report", model).stdout
+    assert b"--dim batch=N" in run("report", model, "--max-peak", "1g", status=2).stderr
+    assert b"batch_size=8" in run("report", model, "--dim", "batch", status=2).stderr

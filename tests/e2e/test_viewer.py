@@ -104,7 +104,9 @@ def test_snapshots_show_their_peaks_and_failures(page, view):
     expect(page.locator(".failure")).to_have_text("out of memory")
 
 
-@pytest.mark.parametrize("path", [RESNET, OOM, STREAMS, FIXTURES / "tensorflow/mlp.runmeta.pbtxt.gz"])
+@pytest.mark.parametrize(
+    "path", [RESNET, OOM, STREAMS, FIXTURES / "tensorflow/mlp.runmeta.pbtxt.gz", FIXTURES / "onnx/dense.onnx"]
+)
 def test_wasm_and_native_give_the_same_report(page, view, path):
     page.goto(view(path))
     with page.expect_download() as download:

@@ -1,6 +1,6 @@
 //! Tells formats apart by their first bytes, and names what is none of them.
 
-use super::{Cause, alloc_trace, tensorflow};
+use super::{Cause, alloc_trace, onnx, tensorflow};
 use crate::Format;
 
 pub(super) const HEAD_BYTES: usize = 64 << 10;
@@ -8,6 +8,7 @@ pub(super) const HEAD_BYTES: usize = 64 << 10;
 pub(super) enum Detected {
     Pickle,
     AllocTrace,
+    Onnx,
     TensorflowBinary(Format),
     TensorflowText(Format),
 }
@@ -19,6 +20,8 @@ pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
         Ok(Detected::Pickle)
     } else if let Some(format) = tensorflow::detect_binary(head) {
         Ok(Detected::TensorflowBinary(format))
+    } else if onnx::detect(head) {
+        Ok(Detected::Onnx)
     } else if let Some(format) = tensorflow::detect_text(head) {
         Ok(Detected::TensorflowText(format))
     } else if alloc_trace::detect(head) {

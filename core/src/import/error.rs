@@ -49,8 +49,8 @@ pub enum Cause {
     Empty,
     /// It is something else, described here.
     #[error(
-        "this is {0}. Highwater reads PyTorch memory snapshots, allocation traces, and TensorFlow's RunMetadata, \
-         StepStats, CostGraphDef and GraphDef"
+        "this is {0}. Highwater reads PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's \
+         RunMetadata, StepStats, CostGraphDef and GraphDef"
     )]
     Unsupported(String),
     /// It ends in the middle of something.

@@ -7,6 +7,7 @@ mod compression;
 mod detect;
 mod error;
 mod input;
+mod onnx;
 mod pickle;
 mod protobuf;
 mod pytorch;
@@ -18,14 +19,29 @@ pub(crate) use tensorflow::GraphFile;
 use crate::{Format, Recording};
 use detect::Detected;
 use input::Input;
+use std::collections::BTreeMap;
 use std::io::Read;
+
+/// What a file leaves open.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The sizes of an ONNX model's named input dimensions. One without a name goes by its place, as in `image[0]`.
+    pub dims: BTreeMap<String, u64>,
+}
 
 /// Reads a recording from `source`. `file` names it in reports and errors.
 pub fn read(file: &str, source: impl Read) -> Result<Recording, ImportError> {
+    read_with(file, source, &Options::default())
+}
+
+/// [`read`], with options.
+pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Recording, ImportError> {
     let (mut input, detected) = open(file, source)?;
     let imported = match detected {
         Detected::Pickle => pytorch::read_snapshot(&mut input),
         Detected::AllocTrace => alloc_trace::read(&mut input),
+        Detected::Onnx => onnx::read(&mut input, options),
         Detected::TensorflowBinary(format) => tensorflow::read(format, &mut protobuf::Wire::new(&mut input)),
         Detected::TensorflowText(format) => {
             tensorflow::read(format, &mut protobuf::Text::new(&mut input, tensorflow::message_name(format)))
@@ -44,6 +60,7 @@ pub fn format_of(file: &str, source: impl Read) -> Result<Format, ImportError> {
     Ok(match open(file, source)?.1 {
         Detected::Pickle => Format::PytorchSnapshot,
         Detected::AllocTrace => Format::AllocTrace,
+        Detected::Onnx => Format::Onnx,
         Detected::TensorflowBinary(format) | Detected::TensorflowText(format) => format,
     })
 }

@@ -5,7 +5,9 @@ mod stacks;
 mod strings;
 mod warnings;
 
-pub(crate) use memory::{Allocation, AllocationId, DeviceMemory, Event, EventIndex, Oom, Segment, TooMuchMemory};
+pub(crate) use memory::{
+    Allocation, AllocationId, DeviceMemory, Event, EventIndex, MAX_BYTES, Oom, Segment, TooMuchMemory,
+};
 pub(crate) use stacks::{Frame, FrameId, StackId, Stacks};
 pub(crate) use strings::{Strings, Symbol};
 pub use warnings::Warning;
@@ -35,6 +37,8 @@ pub enum Format {
     TensorflowGraph,
     /// What `torch.cuda.memory._dump_snapshot` writes.
     PytorchSnapshot,
+    /// A model in ONNX's format.
+    Onnx,
     /// Lines of allocations and frees.
     AllocTrace,
     /// What Highwater's own allocators recorded.
@@ -49,6 +53,7 @@ impl fmt::Display for Format {
             Self::TensorflowCostGraph => "TensorFlow CostGraphDef",
             Self::TensorflowGraph => "TensorFlow GraphDef",
             Self::PytorchSnapshot => "PyTorch memory snapshot",
+            Self::Onnx => "ONNX model",
             Self::AllocTrace => "allocation trace",
             Self::Highwater => "Highwater recording",
         })
@@ -105,6 +110,13 @@ impl Span {
     }
 }
 
+/// What one run of a model would cost, from its shapes. The recording's one memory is then its activations.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ModelCosts {
+    pub(crate) macs: Option<u64>,
+    pub(crate) parameter_bytes: Option<u64>,
+}
+
 /// Everything that one source tells about one run. Times count from the recording's first event.
 #[derive(Debug)]
 pub struct Recording {
@@ -123,6 +135,7 @@ pub struct Recording {
     pub(crate) executions: Vec<(NodeId, Execution)>,
     /// False where one execution stands for all of a node's, with their largest costs.
     pub(crate) has_every_execution: bool,
+    pub(crate) model_costs: Option<ModelCosts>,
     pub(crate) warnings: Warnings,
 }
 
@@ -141,6 +154,7 @@ impl Recording {
             memory_types: None,
             executions: Vec::new(),
             has_every_execution: true,
+            model_costs: None,
             warnings: Warnings::default(),
         }
     }

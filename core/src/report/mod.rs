@@ -48,18 +48,19 @@ pub struct Report {
 impl Report {
     /// Analyses a recording.
     pub fn of(recording: &Recording) -> Self {
+        let memory: Vec<_> = recording.memory.iter().map(|memory| Memory::of(recording, memory)).collect();
         let graph = recording.graph().map(|graph| GraphSize {
             nodes: graph.ops().count() as u64,
             data_edges: graph.ops().map(|(_, node)| node.inputs.len() as u64).sum(),
-            macs: None,
-            parameter_bytes: None,
-            peak_activation_bytes: None,
+            macs: recording.model_costs.and_then(|costs| costs.macs),
+            parameter_bytes: recording.model_costs.and_then(|costs| costs.parameter_bytes),
+            peak_activation_bytes: recording.model_costs.and_then(|_| memory.first()?.peak.in_use()),
         });
         Self {
             file: recording.file.clone(),
             format: recording.format,
             warnings: recording.warnings().to_vec(),
-            memory: recording.memory.iter().map(|memory| Memory::of(recording, memory)).collect(),
+            memory,
             time: time::time(recording),
             graph,
         }

@@ -39,7 +39,11 @@ pub struct Link {
 
 impl GraphView {
     pub fn detail(&self, recording: &Recording, item: Item) -> Option<Detail> {
-        let graph = recording.graph().filter(|_| self.scopes.contains(item))?;
+        // A weight has no box, but a link leads to it.
+        let exists = |graph: &&Graph| {
+            if let Item::Node(id) = item { graph.get(NodeId(id)).is_some() } else { self.scopes.contains(item) }
+        };
+        let graph = recording.graph().filter(exists)?;
         let ancestors = self.scopes.ancestors(item).collect();
         let mut detail = Detail { item, name: String::new(), ancestors, facts: vec![], outputs: vec![], links: vec![] };
         match item {

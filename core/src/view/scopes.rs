@@ -33,8 +33,10 @@ type Member<'a> = (NodeId, &'a [&'a str]);
 
 impl Scopes {
     pub(super) fn of(graph: &Graph) -> Self {
-        let names: Vec<(NodeId, Vec<&str>)> =
-            graph.ops().map(|(id, node)| (id, node.name.splitn(MAX_NAME_PARTS, '/').collect())).collect();
+        let names: Vec<(NodeId, Vec<&str>)> = graph
+            .ops()
+            .map(|(id, node)| (id, node.name.trim_start_matches('/').splitn(MAX_NAME_PARTS, '/').collect()))
+            .collect();
         let mut scopes = Self { scopes: Vec::new(), labels: HashMap::new(), parents: HashMap::new() };
         scopes.build("", "", names.iter().map(|(id, parts)| (*id, parts.as_slice())).collect());
         scopes

@@ -37,6 +37,20 @@ pub fn peaks(memory: &Memory) -> Vec<Peak> {
     kinds.into_iter().filter_map(known).collect()
 }
 
+/// What one run of a model costs, as far as that is known.
+pub fn model_costs(report: &Report) -> Option<String> {
+    let graph = report.graph.as_ref()?;
+    let costs = [
+        graph.macs.map(|macs| format_plural(macs, "multiply-add")),
+        graph.parameter_bytes.map(|bytes| format!("{} of parameters", format_bytes(bytes))),
+    ];
+    costs
+        .into_iter()
+        .flatten()
+        .reduce(|first, second| format!("{first} and {second}"))
+        .map(|costs| format!("One run takes {costs}."))
+}
+
 pub fn peak_moment(memory: &Memory) -> String {
     match (memory.end.events, memory.peak_at.events, memory.peak_at.time_ns.zip(memory.end.time_ns)) {
         (0, ..) => "at the moment of the snapshot".to_owned(),

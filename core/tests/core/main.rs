@@ -7,6 +7,7 @@ mod cost_model;
 mod estimates;
 mod inputs;
 mod memory_types;
+mod onnx;
 mod pickles;
 mod replay;
 mod snapshots;

@@ -1,4 +1,4 @@
-use super::{Outcome, device_trace};
+use super::{Dims, Outcome, device_trace};
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::export;
@@ -10,6 +10,8 @@ pub(crate) struct Args {
     /// Recordings; several are steps of one program, in order
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    dims: Dims,
     /// The format to write
     #[arg(long, value_name = "FORMAT")]
     to: Target,
@@ -38,7 +40,8 @@ enum Tool {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let steps = args.files.iter().map(|path| files::read_recording(path)).collect::<Result<Vec<_>>>()?;
+    let steps =
+        args.files.iter().map(|path| files::read_recording(path, &args.dims.options())).collect::<Result<Vec<_>>>()?;
     let compat = args.compat.map_or(export::Compat::None, |Tool::Tensorflow| export::Compat::Tensorflow);
     let bytes = match args.to {
         Target::CostGraph => {

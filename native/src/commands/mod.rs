@@ -9,9 +9,9 @@ mod view;
 pub(crate) use replay::Replayed;
 
 use anyhow::{Context, Result};
-use highwater_core::Recording;
 use highwater_core::replay::Trace;
 use highwater_core::report::Report;
+use highwater_core::{Recording, import};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,6 +25,27 @@ pub(crate) enum Command {
     Replay(replay::Args),
     /// Show which tensors of a TensorFlow graph a GPU would keep on the host, and the copies that takes
     Memtypes(memtypes::Args),
+}
+
+#[derive(clap::Args)]
+struct Dims {
+    /// The size of an ONNX model's input dimension; may be repeated
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, u64)>,
+}
+
+fn parse_dim(text: &str) -> Result<(String, u64), &'static str> {
+    let parsed =
+        text.rsplit_once('=').and_then(|(name, size)| Some((name.to_owned(), size.parse::<u32>().ok()?.into())));
+    parsed.ok_or("write a name and a whole number, as in batch_size=8")
+}
+
+impl Dims {
+    fn options(&self) -> import::Options {
+        let mut options = import::Options::default();
+        options.dims.extend(self.dims.iter().cloned());
+        options
+    }
 }
 
 pub(crate) enum Outcome {
@@ -58,5 +79,10 @@ fn device_trace(recording: &Recording, name: Option<&str>) -> Result<(String, Tr
     let report = Report::of(recording);
     let found = choose_device(&report, name)?
         .and_then(|at| Some((report.memory[at].device.clone(), Trace::of(recording, at)?)));
-    found.with_context(|| format!("{}: this {} records no allocations", report.file, report.format))
+    found.with_context(|| format!("{}: this {} records no allocations{}", report.file, report.format, reasons(&report)))
+}
+
+/// The warnings, to end a message that they may explain.
+fn reasons(report: &Report) -> String {
+    report.warnings.iter().map(|warning| format!(". {}", warning.message.trim_end_matches('.'))).collect()
 }

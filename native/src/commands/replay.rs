@@ -1,4 +1,4 @@
-use super::{Outcome, device_trace};
+use super::{Dims, Outcome, device_trace};
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater::timing;
@@ -16,6 +16,8 @@ use std::path::PathBuf;
 pub(crate) struct Args {
     /// A recording with allocations, or a text trace; - is standard input
     file: PathBuf,
+    #[command(flatten)]
+    dims: Dims,
     /// The allocator to send the requests through
     #[arg(long, default_value = "highwater", value_parser = ["highwater", "pytorch", "bfc"])]
     allocator: String,
@@ -70,7 +72,7 @@ pub(crate) struct Replayed {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let asked = Policy::parse(&args.allocator, args.conf.as_deref().unwrap_or(""))?;
-    let recording = files::read_recording(&args.file)?;
+    let recording = files::read_recording(&args.file, &args.dims.options())?;
     let (device, trace) = device_trace(&recording, args.device.as_deref())?;
     let recorded = trace.recorded_policy().filter(|recorded| args.conf.is_none() && recorded.name() == asked.name());
     let mut setup = Setup::new(recorded.unwrap_or(asked));

@@ -1,4 +1,4 @@
-use super::{Outcome, choose_device};
+use super::{Dims, Outcome, choose_device, reasons};
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::report::{Report, Reports};
@@ -13,6 +13,8 @@ pub(crate) struct Args {
     /// Recordings; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    dims: Dims,
     /// Print one JSON value, with every device and longer lists
     #[arg(long)]
     json: bool,
@@ -27,10 +29,15 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let (mut reports, mut screens) = (Vec::new(), Vec::new());
     for path in &args.files {
-        let recording = files::read_recording(path)?;
+        let recording = files::read_recording(path, &args.dims.options())?;
         let report = Report::of(&recording);
         let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
-        ensure!(is_checkable, "{}: this file records no allocations, so --max-peak cannot be checked", report.file);
+        ensure!(
+            is_checkable,
+            "{}: this file records no allocations, so --max-peak cannot be checked{}",
+            report.file,
+            reasons(&report)
+        );
         if !args.json {
             screens.push(terminal::report(&recording, &report, choose_device(&report, args.device.as_deref())?));
         }

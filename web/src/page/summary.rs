@@ -19,13 +19,14 @@ pub(super) fn Summary(document: Document, report: Arc<Report>) -> impl IntoView 
     let name = |memory: &Memory| format!("{}: {}", memory.device, format_bytes(memory.peak.in_use().unwrap_or(0)));
     let devices = (report.memory.len() > 1).then(|| select("Device", report.memory.iter().map(name).collect(), device));
     let times = tables::times(&report).into_iter().map(table).collect_view();
+    let costs = tables::model_costs(&report).map(|costs| view! { <section>{costs}</section> });
     let memory = move || {
         let memory = report.memory.get(device.get());
         let warnings =
             report.warnings.iter().filter(|warning| warning.applies_to(memory.map(|memory| &*memory.device)));
         (warnings.map(warning).collect_view(), memory.map(|memory| memory_section(document, memory, device.get())))
     };
-    view! { <main class="summary">{devices} {memory} <div class="tables">{times}</div></main> }
+    view! { <main class="summary">{devices} {costs} {memory} <div class="tables">{times}</div></main> }
 }
 
 fn memory_section(document: Document, memory: &Memory, device: usize) -> impl IntoView + use<> {

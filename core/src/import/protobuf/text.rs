@@ -98,7 +98,7 @@ impl<'a, 'source> Text<'a, 'source> {
         Ok(())
     }
 
-    /// Our schemas have no floating-point fields.
+    /// The schemas that are read as text have no floating-point fields.
     fn integer(&mut self, field: Field) -> Result<u64, Cause> {
         let word = self.tokens.word("a value")?;
         let value = match (field.r#type(), word) {

@@ -2,7 +2,7 @@
 
 use super::Fields;
 use crate::import::{Cause, Input, Place};
-use prost::encoding::decode_varint;
+use prost::encoding::{decode_varint, encode_varint};
 
 /// Protobuf's own limit.
 const MAX_FIELD_BYTES: u64 = i32::MAX as u64;
@@ -18,6 +18,39 @@ pub(in crate::import) struct Wire<'a, 'source> {
 impl<'a, 'source> Wire<'a, 'source> {
     pub(in crate::import) fn new(input: &'a mut Input<'source>) -> Self {
         Self { input, ends: Vec::new(), field_start: 0, field_bytes: 0 }
+    }
+
+    /// The message that `next` gave, without those of its fields that are longer than `limit`, which are not read.
+    pub(in crate::import) fn short_fields(&mut self, limit: u64) -> Result<Vec<u8>, Cause> {
+        let (end, mut kept) = (self.input.offset() + self.field_bytes, Vec::new());
+        while self.input.offset() < end {
+            let (key, value) = self.header(Some(end))?;
+            if self.field_bytes > limit {
+                self.skip()?;
+                continue;
+            }
+            [Some(key), value].into_iter().flatten().for_each(|number| encode_varint(number, &mut kept));
+            kept.extend_from_slice(self.payload()?);
+        }
+        Ok(kept)
+    }
+
+    /// Reads a field up to its payload, and gives its key and the integer or length that follows, if one does.
+    fn header(&mut self, end: Option<u64>) -> Result<(u64, Option<u64>), Cause> {
+        let key = self.varint()?;
+        self.field_start = self.input.offset();
+        let value;
+        (value, self.field_bytes) = match (u32::try_from(key >> 3).unwrap_or(0), key & 7) {
+            (1.., 0) => (Some(self.varint()?), 0),
+            (1.., 1) => (None, 8),
+            (1.., 2) => self.varint().map(|length| (Some(length), length))?,
+            (1.., 5) => (None, 4),
+            _ => return Err(Cause::malformed("these bytes are no protobuf field")),
+        };
+        if self.field_bytes > MAX_FIELD_BYTES || end.is_some_and(|end| self.input.offset() + self.field_bytes > end) {
+            return Err(Cause::malformed("a field is longer than the message around it"));
+        }
+        Ok((key, value))
     }
 
     fn varint(&mut self) -> Result<u64, Cause> {
@@ -38,22 +71,9 @@ impl Fields for Wire<'_, '_> {
                 self.ends.pop();
                 return Ok(None);
             }
-            let key = self.varint()?;
-            self.field_start = self.input.offset();
-            let number = u32::try_from(key >> 3).unwrap_or(0);
-            self.field_bytes = match (number, key & 7) {
-                (1.., 0) => self.varint().map(|_| 0)?,
-                (1.., 1) => 8,
-                (1.., 2) => self.varint()?,
-                (1.., 5) => 4,
-                _ => return Err(Cause::malformed("these bytes are no protobuf field")),
-            };
-            if self.field_bytes > MAX_FIELD_BYTES || end.is_some_and(|end| self.input.offset() + self.field_bytes > end)
-            {
-                return Err(Cause::malformed("a field is longer than the message around it"));
-            }
+            let (key, _) = self.header(end)?;
             if key & 7 == 2 {
-                return Ok(Some(number));
+                return Ok(Some((key >> 3) as u32));
             }
             self.skip()?;
         }
