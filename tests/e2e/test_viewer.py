@@ -143,3 +143,8 @@ def test_names_stay_text(page, view):
     drop(page, "snapshot", pickle.dumps(snapshot_with_site("net<img src=x>.py")))
     expect(page.locator("td.name").first).to_contain_text("net<img src=x>.py:1")
     expect(page.locator("img")).to_have_count(0)
+
+
+def test_a_model_of_unknown_size_opens_on_the_reason(page, view):
+    page.goto(view(FIXTURES / "onnx/dense.onnx"))
+    expect(page.locator(".warning")).to_contain_text("--dim batch=N")

@@ -9,6 +9,7 @@ mod transfer;
 mod viewport;
 
 use document::{Document, Source, State};
+use highwater_core::Format;
 use highwater_core::report::Report;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -162,7 +163,9 @@ enum Tab {
 #[component]
 fn Views(document: Document, report: Arc<Report>) -> impl IntoView {
     let has_graph = report.graph.is_some();
-    let tab = RwSignal::new(if has_graph && report.memory.is_empty() { Tab::Graph } else { Tab::Summary });
+    // A model whose sizes are unknown opens on the summary, which says why they are.
+    let is_only_graph = has_graph && report.memory.is_empty() && report.format != Format::Onnx;
+    let tab = RwSignal::new(if is_only_graph { Tab::Graph } else { Tab::Summary });
     let (format, for_download) = (report.format.to_string(), report.clone());
     let content = move || match tab.get() {
         Tab::Summary => view! { <summary::Summary document report=report.clone() /> }.into_any(),
