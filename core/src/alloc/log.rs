@@ -1,7 +1,7 @@
 //! A live allocator's events, on their way into a recording.
 
 use super::{Annotation, Block, OutOfMemory, Stream};
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom};
+use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, StreamNumbers};
 use crate::{Basis, Format, Recording};
 use hashbrown::HashMap;
 use std::num::NonZeroU64;
@@ -12,7 +12,7 @@ pub struct AllocationLog {
     recording: Recording,
     memory: DeviceMemory,
     live: HashMap<NonZeroU64, AllocationId>,
-    streams: HashMap<Stream, u32>,
+    streams: StreamNumbers,
 }
 
 impl AllocationLog {
@@ -23,7 +23,7 @@ impl AllocationLog {
             recording: Recording { file: device.to_owned(), ..Recording::new(Format::Highwater) },
             memory: DeviceMemory { device: device.to_owned(), requested_basis, allocated_basis, ..Default::default() },
             live: HashMap::new(),
-            streams: HashMap::from([(Stream::default(), 0)]),
+            streams: StreamNumbers::default(),
         }
     }
 
@@ -44,7 +44,7 @@ impl AllocationLog {
             address: Some(block.address()),
             requested: block.requested_bytes(),
             allocated: block.allocated_bytes(),
-            stream: self.number(stream),
+            stream: self.streams.of(stream.0),
             op,
             annotation: annotation.map(|annotation| self.recording.annotations.push(annotation.clone())),
             ..Allocation::default()
@@ -65,7 +65,7 @@ impl AllocationLog {
             requested: failure.requested_bytes,
             reserved: Some(failure.stats.reserved_bytes),
             device_free: None,
-            stream: self.number(stream),
+            stream: self.streams.of(stream.0),
             stack: None,
         };
         self.memory.ooms.push(oom);
@@ -76,10 +76,5 @@ impl AllocationLog {
     pub fn finish(mut self) -> Recording {
         self.recording.memory.push(self.memory);
         self.recording
-    }
-
-    fn number(&mut self, stream: Stream) -> u32 {
-        let next = self.streams.len() as u32;
-        *self.streams.entry(stream).or_insert(next)
     }
 }

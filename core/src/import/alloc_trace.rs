@@ -2,7 +2,7 @@
 
 use super::error::Fault;
 use super::{Cause, Input, Place};
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event};
+use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, StreamNumbers};
 use crate::{Basis, Format, Recording};
 use hashbrown::HashMap;
 use std::io::{BufRead, Read};
@@ -46,7 +46,7 @@ pub(super) fn detect(head: &[u8]) -> bool {
 pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
     let memory =
         DeviceMemory { device: "device".to_owned(), requested_basis: Some(Basis::Measured), ..Default::default() };
-    let mut reader = Reader { memory, live: HashMap::new(), streams: HashMap::from([(0, 0)]) };
+    let mut reader = Reader { memory, live: HashMap::new(), streams: StreamNumbers::default() };
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
@@ -67,7 +67,7 @@ pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
 struct Reader {
     memory: DeviceMemory,
     live: HashMap<String, AllocationId>,
-    streams: HashMap<u64, u32>,
+    streams: StreamNumbers,
 }
 
 impl Reader {
@@ -79,8 +79,7 @@ impl Reader {
         match parse(line).ok_or_else(unreadable)? {
             Line::Blank => {}
             Line::Allocate { id, bytes, stream } => {
-                let next = self.streams.len() as u32;
-                let stream = *self.streams.entry(stream).or_insert(next);
+                let stream = self.streams.of(stream);
                 if stream >= MAX_STREAMS {
                     return Err(Cause::Limit(format!("more than {MAX_STREAMS} streams")));
                 }

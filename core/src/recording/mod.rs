@@ -2,6 +2,7 @@
 
 mod memory;
 mod stacks;
+mod streams;
 mod strings;
 mod warnings;
 
@@ -9,6 +10,7 @@ pub(crate) use memory::{
     Allocation, AllocationId, DeviceMemory, Event, EventIndex, MAX_BYTES, Oom, Segment, TooMuchMemory,
 };
 pub(crate) use stacks::{Frame, FrameId, StackId, Stacks};
+pub(crate) use streams::StreamNumbers;
 pub(crate) use strings::{Strings, Symbol};
 pub use warnings::Warning;
 pub(crate) use warnings::Warnings;

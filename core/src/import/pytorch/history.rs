@@ -6,7 +6,7 @@
 use super::fold::{Action, Entry};
 use super::snapshot::{FinalBlock, FinalSegment};
 use crate::Basis;
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, Warnings};
+use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, StreamNumbers, Warnings};
 use crate::units::format_bytes;
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
@@ -29,7 +29,7 @@ pub(super) fn rebuild<'a>(
     };
     let now_ns = trace.clone().any(|entry| entry.time_us.is_some()).then_some(0);
     let mut history =
-        History { memory, at_address: HashMap::new(), streams: HashMap::from([(0, 0)]), now_ns, warnings };
+        History { memory, at_address: HashMap::new(), streams: StreamNumbers::default(), now_ns, warnings };
     for entry in trace {
         if let Some((time_us, origin_us)) = entry.time_us.zip(origin_us) {
             history.now_ns = Some((time_us.get() - origin_us.get()).saturating_mul(1_000));
@@ -37,7 +37,7 @@ pub(super) fn rebuild<'a>(
         history.apply(entry);
     }
     for segment in final_segments {
-        let stream = history.stream(segment.stream);
+        let stream = history.streams.of(segment.stream);
         segment.live_blocks.iter().for_each(|block| history.keep(block, stream));
     }
     history.rewind_segments(final_segments);
@@ -49,20 +49,15 @@ struct History<'a> {
     memory: DeviceMemory,
     /// `None` where the trace has freed the last block.
     at_address: HashMap<u64, Option<AllocationId>>,
-    streams: HashMap<u64, u32>,
+    streams: StreamNumbers,
     now_ns: Option<u64>,
     warnings: &'a mut Warnings,
 }
 
 impl History<'_> {
-    fn stream(&mut self, handle: u64) -> u32 {
-        let next = self.streams.len() as u32;
-        if handle == 0 { 0 } else { *self.streams.entry(handle).or_insert(next) }
-    }
-
     fn apply(&mut self, entry: &Entry) {
         let &Entry { action, address, bytes, stack, .. } = entry;
-        let stream = self.stream(entry.stream);
+        let stream = self.streams.of(entry.stream);
         let block = Allocation { address: Some(address), requested: bytes, stream, ..Allocation::default() };
         let expandable = matches!(action, Action::SegmentMap | Action::SegmentUnmap);
         let segment = Segment { address, bytes, stream, expandable, small: None, private: false, stack };
@@ -137,7 +132,7 @@ impl History<'_> {
         for &FinalSegment { address, bytes, stream, expandable, small, private, .. } in final_segments {
             held.insert(
                 address,
-                Segment { address, bytes, stream: self.stream(stream), expandable, small, private, stack: None },
+                Segment { address, bytes, stream: self.streams.of(stream), expandable, small, private, stack: None },
             );
         }
         for (_, event) in self.memory.events.iter().rev() {
