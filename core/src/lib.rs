@@ -20,8 +20,11 @@ pub mod cost;
 pub mod export;
 pub mod graph;
 pub mod import;
+#[doc(hidden)]
+pub mod live;
 pub mod memory_types;
 mod recording;
+pub mod references;
 pub mod replay;
 pub mod report;
 mod table;

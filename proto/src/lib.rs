@@ -2,6 +2,13 @@
 //!
 //! The schemas hold only the fields that Highwater uses and grow with it, so these types are no stable interface.
 
+/// Highwater's own files.
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod highwater {
+    include!(concat!(env!("OUT_DIR"), "/highwater.rs"));
+}
+
 /// A wire-compatible subset of ONNX's messages.
 #[doc(hidden)]
 #[allow(clippy::all)]

@@ -1,7 +1,7 @@
 //! A live allocator's events, on their way into a recording.
 
 use super::{Annotation, Block, OutOfMemory, Stream};
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, StreamNumbers};
+use crate::recording::{Allocation, AllocationId, DeviceMemory, Oom, StreamNumbers};
 use crate::{Basis, Format, Recording};
 use hashbrown::HashMap;
 use std::num::NonZeroU64;
@@ -61,15 +61,7 @@ impl AllocationLog {
 
     /// Logs a request for which there was no room.
     pub fn failed(&mut self, failure: &OutOfMemory, stream: Stream, time_ns: u64) {
-        let oom = Oom {
-            requested: failure.requested_bytes,
-            reserved: Some(failure.stats.reserved_bytes),
-            device_free: None,
-            stream: self.streams.of(stream.0),
-            stack: None,
-        };
-        self.memory.ooms.push(oom);
-        self.memory.log(Event::Oom(self.memory.ooms.len() as u32 - 1), Some(time_ns));
+        self.memory.fail(Oom::of(failure, self.streams.of(stream.0)), Some(time_ns));
     }
 
     /// The recording, in which blocks that were never freed are still live.

@@ -27,7 +27,7 @@ struct Share {
 pub(crate) fn live_after(recording: &Recording, memory: &DeviceMemory, moment: Option<EventIndex>) -> Live {
     let mut live: Vec<&Allocation> =
         memory.allocations.iter().map(|(_, block)| block).filter(|block| block.is_live_after(moment)).collect();
-    live.sort_by_key(|block| (Reverse(block.requested), block.address));
+    live.sort_by_key(|block| (Reverse(block.requested), block.address, block.born));
     let mut sites = Sites::new(recording);
     let text = |symbol: Symbol| recording.strings[symbol].to_owned();
 

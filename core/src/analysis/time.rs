@@ -4,15 +4,16 @@ use super::TOP_ROWS;
 use crate::Recording;
 use crate::cost::LocalCostModel;
 use crate::recording::{Span, SpanKind};
-use crate::report::{NodeTime, OpTime, Time, TotalTime};
+use crate::report::{NodeTime, OpTime, Steps, Time, TotalTime};
 use hashbrown::HashMap;
 use std::cmp::Reverse;
 
 pub(crate) fn time(recording: &Recording) -> Time {
-    let of_kind = |kind| recording.spans.iter().filter(move |span| span.kind == kind);
+    let of_kind = |kind| recording.spans.iter().filter(move |span| span.kind == kind && !span.is_warm_up);
     let ops = by_name(recording, of_kind(SpanKind::Op));
     let sum = |spans: &[TotalTime]| spans.iter().fold(0u64, |sum, row| sum.saturating_add(row.total_ns));
     Time {
+        steps: steps(recording),
         op_ns: (!ops.is_empty()).then(|| sum(&ops)),
         gpu_busy_ns: covered_ns(of_kind(SpanKind::Kernel).chain(of_kind(SpanKind::Copy)).collect()),
         top_ops: top(ops)
@@ -29,6 +30,21 @@ pub(crate) fn time(recording: &Recording) -> Time {
             })
             .collect(),
     }
+}
+
+fn steps(recording: &Recording) -> Option<Steps> {
+    let durations =
+        |warm_up| recording.steps.iter().filter(move |step| step.is_warm_up == warm_up).map(|step| step.duration_ns);
+    let mut measured: Vec<u64> = durations(false).collect();
+    measured.sort_unstable();
+    Some(Steps {
+        count: measured.len() as u64,
+        median_ns: *measured.get(measured.len() / 2)?,
+        fastest_ns: *measured.first()?,
+        slowest_ns: *measured.last()?,
+        warm_up_count: durations(true).count() as u64,
+        warm_up_ns: durations(true).fold(0, u64::saturating_add),
+    })
 }
 
 fn by_name<'a>(recording: &Recording, spans: impl Iterator<Item = &'a Span>) -> Vec<TotalTime> {

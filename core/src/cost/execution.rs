@@ -61,6 +61,25 @@ impl Produced {
     }
 }
 
+/// A buffer that an execution read, wrote or borrowed as scratch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reference {
+    /// Which buffer.
+    pub buffer: Buffer,
+    /// The bytes that it asked for.
+    pub requested_bytes: u64,
+    /// Whether nothing else refers to it, so that it is freed when the op ends.
+    pub is_last: bool,
+}
+
+impl Reference {
+    /// Fills in every field.
+    pub fn new(buffer: Buffer, requested_bytes: u64, is_last: bool) -> Self {
+        Self { buffer, requested_bytes, is_last }
+    }
+}
+
 /// One run of one node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -69,6 +88,8 @@ pub struct Execution {
     pub duration_ns: u64,
     /// The outputs it produced, which may be fewer than the node has.
     pub outputs: Vec<Produced>,
+    /// Each buffer that it used, once, if the source tells.
+    pub references: Vec<Reference>,
     /// Scratch memory, freed before it ended.
     pub temporary_bytes: u64,
     /// Memory that the node keeps between steps.
@@ -79,6 +100,8 @@ pub struct Execution {
     pub(crate) tensorflow_cost_us: Option<u64>,
     /// Whether it is really of a node with the same name inside a function, which TensorFlow counts as this one.
     pub(crate) is_namesake: bool,
+    pub(crate) start_ns: Option<u64>,
+    pub(crate) is_warm_up: bool,
 }
 
 impl Execution {

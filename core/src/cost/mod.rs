@@ -22,6 +22,6 @@ mod model;
 mod node;
 
 pub use estimates::{computation_time_ns, copy_time_ns};
-pub use execution::{Buffer, Execution, Produced};
+pub use execution::{Buffer, Execution, Produced, Reference};
 pub use model::{CostId, CostModel, GlobalCostModel, Incomplete, LocalCostModel};
 pub use node::{NodeCost, OutputCost};

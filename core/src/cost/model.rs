@@ -113,7 +113,9 @@ pub enum Incomplete {
 impl LocalCostModel {
     /// The costs that a recording measured for its own graph.
     pub fn from_recording(recording: &Recording) -> Self {
-        let mut model = Self { updates: u64::from(!recording.executions.is_empty()), ..Self::default() };
+        let steps = recording.steps.iter().filter(|step| !step.is_warm_up).count() as u64;
+        let mut model =
+            Self { updates: steps.max(u64::from(recording.executions().next().is_some())), ..Self::default() };
         recording.executions().for_each(|(node, execution)| model.record(node, execution));
         model
     }

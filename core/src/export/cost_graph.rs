@@ -24,6 +24,10 @@ pub enum Compat {
 
 /// Encodes the last step's graph as a `CostGraphDef`, with the largest costs of all `steps`.
 pub fn cost_graph(steps: &[Recording], compat: Compat) -> Result<Vec<u8>, ExportError> {
+    Ok(cost_graph_def(steps, compat)?.encode_to_vec())
+}
+
+pub(super) fn cost_graph_def(steps: &[Recording], compat: Compat) -> Result<CostGraphDef, ExportError> {
     let last = steps.last().ok_or(ExportError::Nothing)?;
     let graph = graph_of(last)?;
     let ids: HashMap<_, _> = graph.nodes().zip(identities(graph)).map(|((id, _), key)| (key, CostId(id.0))).collect();
@@ -54,7 +58,7 @@ pub fn cost_graph(steps: &[Recording], compat: Compat) -> Result<Vec<u8>, Export
         persistent,
         compat,
     };
-    Ok(CostGraphDef { node: graph.nodes().map(|(id, node)| writer.node(id, node)).collect() }.encode_to_vec())
+    Ok(CostGraphDef { node: graph.nodes().map(|(id, node)| writer.node(id, node)).collect() })
 }
 
 fn graph_of(step: &Recording) -> Result<&Graph, ExportError> {
@@ -77,7 +81,7 @@ fn step_costs(step: &Recording, graph: &Graph, compat: Compat) -> LocalCostModel
         return LocalCostModel::from_recording(step);
     }
     let mut costs = LocalCostModel::default();
-    for (node, execution) in &step.executions {
+    for (node, execution) in step.executions.iter().filter(|(_, execution)| !execution.is_warm_up) {
         let mut seen = execution.clone();
         seen.duration_ns = execution.tensorflow_cost_us.map_or(execution.duration_ns, |us| us.saturating_mul(1_000));
         seen.outputs.iter_mut().for_each(|output| output.allocated_bytes = output.allocated_bytes.or(Some(0)));
@@ -146,7 +150,7 @@ impl Writer<'_> {
     }
 }
 
-fn shape_proto(shape: Option<&Shape>) -> TensorShapeProto {
+pub(super) fn shape_proto(shape: Option<&Shape>) -> TensorShapeProto {
     let dims = shape.into_iter().flat_map(Shape::dims);
     TensorShapeProto {
         dim: dims.map(|dim| Dim { size: dim.map_or(-1, signed) }).collect(),
@@ -154,6 +158,6 @@ fn shape_proto(shape: Option<&Shape>) -> TensorShapeProto {
     }
 }
 
-fn signed(value: u64) -> i64 {
+pub(super) fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }

@@ -1,11 +1,16 @@
-//! Writes recordings in other tools' formats.
+//! Writes recordings in our own format and in other tools'.
 
 mod alloc_trace;
 mod cost_graph;
+pub(crate) mod highwater;
+mod run_metadata;
 mod transfers;
 
 pub use alloc_trace::alloc_trace;
 pub use cost_graph::{Compat, cost_graph};
+pub(crate) use highwater::ChunkWriter;
+pub use highwater::highwater;
+pub use run_metadata::run_metadata;
 pub use transfers::graph_with_transfers;
 
 use crate::Format;

@@ -1,6 +1,6 @@
 //! Tells formats apart by their first bytes, and names what is none of them.
 
-use super::{Cause, alloc_trace, onnx, tensorflow};
+use super::{Cause, alloc_trace, highwater, onnx, tensorflow};
 use crate::Format;
 
 pub(super) const HEAD_BYTES: usize = 64 << 10;
@@ -8,9 +8,22 @@ pub(super) const HEAD_BYTES: usize = 64 << 10;
 pub(super) enum Detected {
     Pickle,
     AllocTrace,
+    Highwater,
     Onnx,
     TensorflowBinary(Format),
     TensorflowText(Format),
+}
+
+impl Detected {
+    pub(super) fn format(&self) -> Format {
+        match self {
+            Self::Pickle => Format::PytorchSnapshot,
+            Self::AllocTrace => Format::AllocTrace,
+            Self::Highwater => Format::Highwater,
+            Self::Onnx => Format::Onnx,
+            Self::TensorflowBinary(format) | Self::TensorflowText(format) => *format,
+        }
+    }
 }
 
 pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
@@ -18,6 +31,8 @@ pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
         Err(Cause::Empty)
     } else if let [0x80, 2..=5, ..] = head {
         Ok(Detected::Pickle)
+    } else if highwater::detect(head) {
+        Ok(Detected::Highwater)
     } else if let Some(format) = tensorflow::detect_binary(head) {
         Ok(Detected::TensorflowBinary(format))
     } else if onnx::detect(head) {

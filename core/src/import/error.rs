@@ -49,7 +49,7 @@ pub enum Cause {
     Empty,
     /// It is something else, described here.
     #[error(
-        "this is {0}. Highwater reads PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's \
+        "this is {0}. Highwater reads its own recordings, PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's \
          RunMetadata, StepStats, CostGraphDef and GraphDef"
     )]
     Unsupported(String),
@@ -62,6 +62,12 @@ pub enum Cause {
     /// It passes a limit that no real recording comes near.
     #[error("past Highwater's limit: {0}")]
     Limit(String),
+    /// It is in this version of Highwater's format, which a later release introduced.
+    #[error("it is in version {0} of Highwater's format, which is newer than this program; update Highwater")]
+    Newer(u32),
+    /// A model was needed, and it is of this other format.
+    #[error("this is a {0}, and only an ONNX model can be run")]
+    NotAModel(Format),
     /// It is sound, but holds nothing.
     #[error("this {0} holds no event, segment or node")]
     NoContent(Format),
@@ -73,7 +79,7 @@ impl Cause {
     }
 
     pub(super) fn at(self, place: Place) -> Fault {
-        Fault { place: (!matches!(self, Self::Unsupported(_))).then_some(place), cause: self }
+        Fault { place: (!matches!(self, Self::Unsupported(_) | Self::Newer(_))).then_some(place), cause: self }
     }
 }
 

@@ -6,8 +6,10 @@ mod alloc_trace;
 mod compression;
 mod detect;
 mod error;
+mod highwater;
 mod input;
-mod onnx;
+#[doc(hidden)]
+pub mod onnx;
 mod pickle;
 mod protobuf;
 mod pytorch;
@@ -41,6 +43,7 @@ pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Rec
     let imported = match detected {
         Detected::Pickle => pytorch::read_snapshot(&mut input),
         Detected::AllocTrace => alloc_trace::read(&mut input),
+        Detected::Highwater => highwater::read(&mut input),
         Detected::Onnx => onnx::read(&mut input, options),
         Detected::TensorflowBinary(format) => tensorflow::read(format, &mut protobuf::Wire::new(&mut input)),
         Detected::TensorflowText(format) => {
@@ -57,12 +60,7 @@ pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Rec
 
 /// Tells the format from the start of `source`, without reading the rest.
 pub fn format_of(file: &str, source: impl Read) -> Result<Format, ImportError> {
-    Ok(match open(file, source)?.1 {
-        Detected::Pickle => Format::PytorchSnapshot,
-        Detected::AllocTrace => Format::AllocTrace,
-        Detected::Onnx => Format::Onnx,
-        Detected::TensorflowBinary(format) | Detected::TensorflowText(format) => format,
-    })
+    Ok(open(file, source)?.1.format())
 }
 
 fn open<'a>(file: &str, source: impl Read + 'a) -> Result<(Input<'a>, Detected), ImportError> {

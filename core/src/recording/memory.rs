@@ -1,6 +1,7 @@
 //! One allocator's history: what it held at the start, and each change since.
 
 use super::{Basis, StackId, Symbol};
+use crate::alloc::OutOfMemory;
 use crate::graph::NodeId;
 use crate::table::{Table, id};
 
@@ -77,6 +78,13 @@ pub(crate) struct Oom {
     pub(crate) stack: Option<StackId>,
 }
 
+impl Oom {
+    pub(crate) fn of(failure: &OutOfMemory, stream: u32) -> Self {
+        let (requested, reserved) = (failure.requested_bytes, Some(failure.stats.reserved_bytes));
+        Self { requested, reserved, device_free: None, stream, stack: None }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Event {
     Allocate(AllocationId),
@@ -132,6 +140,11 @@ impl DeviceMemory {
 
     pub(crate) fn free(&mut self, id: AllocationId, time_ns: Option<u64>) {
         self.allocations[id].died = Some(self.log(Event::Free(id), time_ns));
+    }
+
+    pub(crate) fn fail(&mut self, oom: Oom, time_ns: Option<u64>) {
+        self.ooms.push(oom);
+        self.log(Event::Oom(self.ooms.len() as u32 - 1), time_ns);
     }
 
     /// The time of `event`, or of the first one for `None`.

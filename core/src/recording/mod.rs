@@ -43,7 +43,7 @@ pub enum Format {
     Onnx,
     /// Lines of allocations and frees.
     AllocTrace,
-    /// What Highwater's own allocators recorded.
+    /// Highwater's own recording.
     Highwater,
 }
 
@@ -104,12 +104,25 @@ pub(crate) struct Span {
     pub(crate) name: Symbol,
     pub(crate) start_ns: u64,
     pub(crate) duration_ns: u64,
+    pub(crate) is_warm_up: bool,
 }
 
 impl Span {
+    pub(crate) fn new(kind: SpanKind, name: Symbol, start_ns: u64, duration_ns: u64) -> Self {
+        Self { kind, name, start_ns, duration_ns, is_warm_up: false }
+    }
+
     pub(crate) fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
     }
+}
+
+/// One pass through the program. Warm-up counts for memory, and for no figure of time.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) start_ns: u64,
+    pub(crate) duration_ns: u64,
+    pub(crate) is_warm_up: bool,
 }
 
 /// What one run of a model would cost, from its shapes. The recording's one memory is then its activations.
@@ -131,6 +144,7 @@ pub struct Recording {
     /// Those of the allocator that made a snapshot.
     pub(crate) pytorch_settings: Option<PytorchSettings>,
     pub(crate) spans: Vec<Span>,
+    pub(crate) steps: Vec<Step>,
     pub(crate) graph: Option<Graph>,
     /// By node, as they would be on a GPU.
     pub(crate) memory_types: Option<Vec<NodeTypes>>,
@@ -152,6 +166,7 @@ impl Recording {
             memory: Vec::new(),
             pytorch_settings: None,
             spans: Vec::new(),
+            steps: Vec::new(),
             graph: None,
             memory_types: None,
             executions: Vec::new(),
@@ -182,11 +197,11 @@ impl Recording {
         Some(TypedGraph::new(self.graph.clone()?, device, |id, _| types[id.index()].clone()))
     }
 
-    /// Each run of a node of [`Recording::graph`]. A node in a loop has several.
+    /// Each run of a node of [`Recording::graph`]. A node in a loop has several. Those of warm-up are left out.
     pub fn executions(&self) -> impl Iterator<Item = (NodeId, &Execution)> {
         self.executions
             .iter()
-            .filter(|(_, execution)| !execution.is_namesake)
+            .filter(|(_, execution)| !execution.is_namesake && !execution.is_warm_up)
             .map(|(node, execution)| (*node, execution))
     }
 

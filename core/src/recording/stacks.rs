@@ -30,9 +30,19 @@ impl Stacks {
 
     /// Takes the frames outermost first.
     pub(crate) fn intern(&mut self, frames: impl Iterator<Item = FrameId>) -> Option<StackId> {
-        frames.fold(None, |caller, frame| {
-            Some(*self.call_ids.entry((caller, frame)).or_insert_with(|| self.calls.push((caller, frame))))
-        })
+        frames.fold(None, |caller, frame| Some(self.intern_call(caller, frame)))
+    }
+
+    pub(crate) fn intern_call(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
+        *self.call_ids.entry((caller, frame)).or_insert_with(|| self.calls.push((caller, frame)))
+    }
+
+    pub(crate) fn frame_rows(&self) -> &[Frame] {
+        self.frames.rows()
+    }
+
+    pub(crate) fn call_rows(&self) -> &[(Option<StackId>, FrameId)] {
+        self.calls.rows()
     }
 
     /// Gives the frames innermost first.

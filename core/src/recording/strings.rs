@@ -14,6 +14,10 @@ pub(crate) struct Strings {
 }
 
 impl Strings {
+    pub(crate) fn rows(&self) -> &[Box<str>] {
+        self.texts.rows()
+    }
+
     pub(crate) fn intern(&mut self, text: &str) -> Symbol {
         let Self { texts, lookup, hasher } = self;
         let hash = hasher.hash_one(text);

@@ -33,7 +33,17 @@ impl std::fmt::Display for Warning {
 #[derive(Debug, Default)]
 pub(crate) struct Warnings(Vec<Warning>);
 
+impl FromIterator<Warning> for Warnings {
+    fn from_iter<I: IntoIterator<Item = Warning>>(warnings: I) -> Self {
+        Self(warnings.into_iter().collect())
+    }
+}
+
 impl Warnings {
+    pub(crate) fn cut_short(&mut self) {
+        self.add("cut-short", || "The file was cut short, as by a crash. It is shown as far as it goes.".into());
+    }
+
     pub(crate) fn add(&mut self, code: &str, message: impl FnOnce() -> String) {
         self.add_about(None, code, message);
     }

@@ -253,6 +253,8 @@ pub enum OomCause {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Time {
+    /// The steps, if the source marks them. Every other figure here is their total, without warm-up.
+    pub steps: Option<Steps>,
     /// The self time of all ops together.
     pub op_ns: Option<u64>,
     /// How long at least one kernel or copy was running.
@@ -263,6 +265,24 @@ pub struct Time {
     pub top_kernels: Vec<TotalTime>,
     /// By graph node.
     pub top_nodes: Vec<NodeTime>,
+}
+
+/// How long the steps took.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Steps {
+    /// How many there are, without warm-up.
+    pub count: u64,
+    /// The time of the middle one.
+    pub median_ns: u64,
+    /// The time of the fastest.
+    pub fastest_ns: u64,
+    /// The time of the slowest.
+    pub slowest_ns: u64,
+    /// How many steps of warm-up came before them.
+    pub warm_up_count: u64,
+    /// The time of those together.
+    pub warm_up_ns: u64,
 }
 
 /// The time of one type of op.

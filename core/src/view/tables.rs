@@ -51,6 +51,19 @@ pub fn model_costs(report: &Report) -> Option<String> {
         .map(|costs| format!("One run takes {costs}."))
 }
 
+pub fn steps(report: &Report) -> Option<String> {
+    let steps = report.time.steps.as_ref()?;
+    let [median, fastest, slowest] = [steps.median_ns, steps.fastest_ns, steps.slowest_ns].map(format_ns);
+    let spread = if steps.count > 1 {
+        format!(" (the median of {}, from {fastest} to {slowest})", steps.count)
+    } else {
+        String::new()
+    };
+    let warm_up = (steps.warm_up_count > 0)
+        .then(|| format!(" Warm-up took {}, and counts for memory only.", format_ns(steps.warm_up_ns)));
+    Some(format!("A step takes {median}{spread}.{}", warm_up.unwrap_or_default()))
+}
+
 pub fn peak_moment(memory: &Memory) -> String {
     match (memory.end.events, memory.peak_at.events, memory.peak_at.time_ns.zip(memory.end.time_ns)) {
         (0, ..) => "at the moment of the snapshot".to_owned(),

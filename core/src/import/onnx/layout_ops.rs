@@ -173,21 +173,37 @@ fn split(op: &Op) -> Option<Vec<Tensor>> {
     (0..parts).map(part).collect()
 }
 
-fn slice(op: &Op) -> Option<Tensor> {
-    let mut output = op.input(0)?.clone();
+/// What a `Slice` keeps of one axis.
+pub struct Cut {
+    pub axis: usize,
+    pub start: i64,
+    pub length: i64,
+    pub step: i64,
+}
+
+pub fn cuts(op: &Op) -> Option<Vec<Cut>> {
+    let mut dims = op.input(0)?.dims.clone();
     let (starts, ends, axes, strides) =
         (op.list("starts", 1)?, op.list("ends", 2)?, op.list("axes", 3)?, op.list("steps", 4)?);
-    for (index, start) in starts.iter().enumerate() {
-        let along = axis(axes.get(index).copied().unwrap_or(index as i64), output.dims.len())?;
-        let (length, stride) = (output.dims[along], strides.get(index).copied().unwrap_or(1));
+    let cut = |(index, start): (usize, &i64)| {
+        let along = axis(axes.get(index).copied().unwrap_or(index as i64), dims.len())?;
+        let (length, step) = (dims[along], strides.get(index).copied().unwrap_or(1));
         let [start, end] = [*start, *ends.get(index)?].map(|at| if at < 0 { at + length } else { at });
-        let (start, end) = match stride {
+        let (start, end) = match step {
             0.. => (start.clamp(0, length), end.clamp(0, length)),
             _ => (start.max(0).min(length - 1), end.clamp(-1, length - 1)),
         };
-        output.dims[along] = steps(start, end, stride)?;
-        let picked =
-            |values: Vec<i64>| (0..output.dims[along]).map(|step| values[(start + step * stride) as usize]).collect();
+        dims[along] = steps(start, end, step)?;
+        Some(Cut { axis: along, start, length: dims[along], step })
+    };
+    starts.iter().enumerate().map(cut).collect()
+}
+
+fn slice(op: &Op) -> Option<Tensor> {
+    let mut output = op.input(0)?.clone();
+    for Cut { axis, start, length, step } in cuts(op)? {
+        output.dims[axis] = length;
+        let picked = |values: Vec<i64>| (0..length).map(|index| values[(start + index * step) as usize]).collect();
         output.values = output.values.take().map(picked);
     }
     Some(output)

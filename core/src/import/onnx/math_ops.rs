@@ -34,8 +34,8 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
 pub(super) fn macs(op: &Op, output: &Tensor) -> Option<u64> {
     let each = match op.node.op_type.as_str() {
         "Conv" => op.input(1)?.dims.iter().skip(1).product(),
-        "Gemm" if op.int("transA", 0) != 0 => *op.input(0)?.dims.first()?,
-        "Gemm" | "MatMul" => *op.input(0)?.dims.last()?,
+        "Gemm" => *gemm_left(op)?.last()?,
+        "MatMul" => *op.input(0)?.dims.last()?,
         _ => 0,
     };
     (output.count() as u64).checked_mul(each as u64)
@@ -126,11 +126,18 @@ fn mat_mul(op: &Op) -> Option<Vec<Tensor>> {
     Some(vec![Tensor::new(a.dtype, batch.into_iter().chain(rows).chain(columns).collect())?])
 }
 
+/// The left factor's dimensions, once it is transposed. From opset 29 it may have any rank.
+fn gemm_left(op: &Op) -> Option<Vec<i64>> {
+    let mut dims = op.input(0)?.dims.clone();
+    if let (Some(matrix), true) = (dims.last_chunk_mut::<2>(), op.int("transA", 0) != 0) {
+        matrix.reverse();
+    }
+    Some(dims)
+}
+
 fn gemm(op: &Op) -> Option<Vec<Tensor>> {
-    let matrix = |position, flag| {
-        let &[first, second] = op.input(position)?.dims.as_slice() else { return None };
-        Some(if op.int(flag, 0) != 0 { (second, first) } else { (first, second) })
-    };
-    let ((rows, a_inner), (b_inner, columns)) = (matrix(0, "transA")?, matrix(1, "transB")?);
-    Some(vec![Tensor::new(op.input(0)?.dtype, vec![rows, columns]).filter(|_| a_inner == b_inner)?])
+    let (mut dims, &[first, second]) = (gemm_left(op)?, op.input(1)?.dims.as_slice()) else { return None };
+    let (inner, columns) = if op.int("transB", 0) != 0 { (second, first) } else { (first, second) };
+    (std::mem::replace(dims.last_mut()?, columns) == inner)
+        .then(|| Some(vec![Tensor::new(op.input(0)?.dtype, dims)?]))?
 }

@@ -1,4 +1,7 @@
 //! ONNX models, without running them: shapes are inferred, and weights are skipped unread.
+//!
+//! The shape rules are public for Highwater's executor alone.
+#![allow(missing_docs)]
 
 mod layout_ops;
 mod math_ops;
@@ -6,13 +9,17 @@ mod tensor;
 mod walk;
 mod window_ops;
 
+use super::detect::Detected;
 use super::error::Fault;
 use super::protobuf::{Fields, Probe, Wire};
-use super::{Cause, Input, Options};
+use super::{Cause, ImportError, Input, Options};
 use crate::Recording;
 use highwater_proto::onnx::{GraphProto, ModelProto, NodeProto, TensorProto};
+pub use layout_ops::{Cut, cuts};
 use prost::Message;
-use tensor::{Op, Tensor};
+use std::io::Read;
+pub use tensor::{MAX_VALUES, Op, Tensor, axis, broadcast, dtype};
+pub use walk::{declared, dim_name, node_name};
 
 /// A field of an initializer that is longer than this holds weights, not a shape or a name.
 const MAX_KEPT_BYTES: u64 = 4096;
@@ -24,16 +31,38 @@ pub(super) fn detect(head: &[u8]) -> bool {
 }
 
 pub(super) fn read(input: &mut Input<'_>, options: &Options) -> Result<Recording, Fault> {
-    let mut wire = Wire::new(input);
-    let model = read_model(&mut wire).map_err(|cause| cause.at(wire.place()))?;
-    Ok(walk::analyse(&model, options)?)
+    Ok(walk::analyse(&read_checked(input, false)?, options)?)
 }
 
-fn read_model(wire: &mut Wire) -> Result<ModelProto, Cause> {
+pub fn read_with_weights(file: &str, source: impl Read) -> Result<ModelProto, ImportError> {
+    let read = match super::open(file, source)? {
+        (mut input, Detected::Onnx) => read_checked(&mut input, true),
+        (_, other) => Err(Cause::NotAModel(other.format()).into()),
+    };
+    read.map_err(|fault| fault.in_file(file))
+}
+
+/// The version of ONNX's own ops that a model uses, or 0.
+pub fn standard_opset(model: &ModelProto) -> i64 {
+    model
+        .opset_import
+        .iter()
+        .find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"))
+        .map_or(0, |opset| opset.version)
+}
+
+fn read_checked(input: &mut Input<'_>, keeps_weights: bool) -> Result<ModelProto, Fault> {
+    let mut wire = Wire::new(input);
+    let model = read_model(&mut wire, keeps_weights).map_err(|cause| cause.at(wire.place()))?;
+    // The opsets come after the graph, so a file that is cut between its fields lacks them.
+    if model.opset_import.is_empty() { Err(Cause::Truncated.into()) } else { Ok(model) }
+}
+
+fn read_model(wire: &mut Wire, keeps_weights: bool) -> Result<ModelProto, Cause> {
     let mut model = ModelProto::default();
     while let Some(number) = wire.next()? {
         match number {
-            7 => read_graph(wire, model.graph.get_or_insert_default())?,
+            7 => read_graph(wire, model.graph.get_or_insert_default(), keeps_weights)?,
             8 => model.opset_import.push((wire as &mut dyn Fields).decode()?),
             _ => wire.skip()?,
         }
@@ -41,11 +70,13 @@ fn read_model(wire: &mut Wire) -> Result<ModelProto, Cause> {
     Ok(model)
 }
 
-fn read_graph(wire: &mut Wire, graph: &mut GraphProto) -> Result<(), Cause> {
+fn read_graph(wire: &mut Wire, graph: &mut GraphProto, keeps_weights: bool) -> Result<(), Cause> {
     wire.enter()?;
     while let Some(number) = wire.next()? {
         let fields: &mut dyn Fields = wire;
         match number {
+            1 if keeps_weights => graph.node.push(fields.decode()?),
+            5 if keeps_weights => graph.initializer.push(fields.decode()?),
             1 => graph.node.push(fields.decode::<NodeProto>().map(without_weights)?),
             11 => graph.input.push(fields.decode()?),
             12 => graph.output.push(fields.decode()?),
@@ -60,15 +91,17 @@ fn read_graph(wire: &mut Wire, graph: &mut GraphProto) -> Result<(), Cause> {
 }
 
 fn without_weights(mut node: NodeProto) -> NodeProto {
-    let tensors = node.attribute.iter_mut().filter_map(|attribute| attribute.t.as_mut());
-    tensors
-        .filter(|tensor| tensor.raw_data.len() as u64 > MAX_KEPT_BYTES)
-        .for_each(|tensor| tensor.raw_data = Vec::new());
+    for tensor in node.attribute.iter_mut().filter_map(|attribute| attribute.t.as_mut()) {
+        tensor.float_data = Vec::new();
+        if tensor.raw_data.len() as u64 > MAX_KEPT_BYTES {
+            tensor.raw_data = Vec::new();
+        }
+    }
     node
 }
 
 /// Why an op's outputs are not known.
-enum Unknown {
+pub enum Unknown {
     Op,
     /// The op is known, but a shape or a value that it needs is not, or they do not fit together.
     Shape,
@@ -76,7 +109,7 @@ enum Unknown {
 
 type Rule = fn(&Op) -> Option<Vec<Tensor>>;
 
-fn infer(op: &Op) -> Result<Vec<Tensor>, Unknown> {
+pub fn infer(op: &Op) -> Result<Vec<Tensor>, Unknown> {
     let name = Some(op.node.op_type.as_str()).filter(|_| matches!(op.node.domain.as_str(), "" | "ai.onnx"));
     let rule = name.and_then(|name| math_ops::rule(name).or(layout_ops::rule(name)).or(window_ops::rule(name)));
     rule.ok_or(Unknown::Op)?(op).ok_or(Unknown::Shape)

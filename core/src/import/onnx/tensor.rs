@@ -6,19 +6,19 @@ use highwater_proto::onnx::{AttributeProto, NodeProto, TensorProto};
 
 const MAX_RANK: usize = 32;
 /// Values are followed only for shape arithmetic, which is on short lists of integers.
-pub(super) const MAX_VALUES: usize = 64;
+pub const MAX_VALUES: usize = 64;
 
 /// Its dimensions are not negative and its size is plausible, so that sums of a few of them cannot overflow.
-#[derive(Debug, Clone)]
-pub(super) struct Tensor {
-    pub(super) dtype: DataType,
-    pub(super) dims: Vec<i64>,
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tensor {
+    pub dtype: DataType,
+    pub dims: Vec<i64>,
     /// Only for integers and booleans of rank 0 or 1.
-    pub(super) values: Option<Vec<i64>>,
+    pub values: Option<Vec<i64>>,
 }
 
 impl Tensor {
-    pub(super) fn new(dtype: DataType, dims: Vec<i64>) -> Option<Self> {
+    pub fn new(dtype: DataType, dims: Vec<i64>) -> Option<Self> {
         let is_plausible = dims.len() <= MAX_RANK && dims.iter().all(|dim| *dim >= 0) && dtype.bits().is_some();
         let if_none_were_empty = Shape::new(dims.iter().map(|dim| (*dim).max(1))).least_bytes(dtype);
         (is_plausible && if_none_were_empty <= MAX_BYTES).then_some(Self { dtype, dims, values: None })
@@ -43,7 +43,7 @@ impl Tensor {
     }
 
     /// Keeps the values if they are of a kind that is followed, and there is one for each element.
-    pub(super) fn holding(self, values: Option<Vec<i64>>) -> Self {
+    pub fn holding(self, values: Option<Vec<i64>>) -> Self {
         let fits = |value: &i64| match self.dtype {
             DataType::INT64 => true,
             DataType::INT32 => i32::try_from(*value).is_ok(),
@@ -63,31 +63,31 @@ impl Tensor {
         Some(Self::new(self.dtype, dims).filter(|new| new.count() == self.count())?.holding(self.values.clone()))
     }
 
-    pub(super) fn count(&self) -> i64 {
+    pub fn count(&self) -> i64 {
         self.dims.iter().product()
     }
 
-    pub(super) fn shape(&self) -> Shape {
+    pub fn shape(&self) -> Shape {
         Shape::new(self.dims.iter().copied())
     }
 
-    pub(super) fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.shape().least_bytes(self.dtype)
     }
 }
 
-pub(super) fn dtype(onnx: i64) -> Option<DataType> {
+pub fn dtype(onnx: i64) -> Option<DataType> {
     /// TensorFlow's number for each of ONNX's.
     const NUMBERS: [i32; 24] = [0, 1, 4, 6, 17, 5, 3, 9, 7, 10, 19, 2, 22, 23, 8, 18, 14, 25, 26, 24, 28, 30, 29, 33];
     DataType::from_tensorflow(*NUMBERS.get(usize::try_from(onnx).ok()?)?)
 }
 
 /// A position among `rank`, which counts from the end if it is negative.
-pub(super) fn axis(axis: i64, rank: usize) -> Option<usize> {
+pub fn axis(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|axis| *axis < rank)
 }
 
-pub(super) fn broadcast(a: &[i64], b: &[i64]) -> Option<Vec<i64>> {
+pub fn broadcast(a: &[i64], b: &[i64]) -> Option<Vec<i64>> {
     let dim = |dims: &[i64], from_end: usize| dims.len().checked_sub(from_end + 1).map_or(1, |at| dims[at]);
     let joined = (0..a.len().max(b.len())).rev().map(|at| match (dim(a, at), dim(b, at)) {
         (1, other) | (other, 1) => Some(other),
@@ -96,33 +96,37 @@ pub(super) fn broadcast(a: &[i64], b: &[i64]) -> Option<Vec<i64>> {
     joined.collect()
 }
 
-pub(super) struct Op<'a> {
-    pub(super) node: &'a NodeProto,
-    pub(super) opset: i64,
+pub struct Op<'a> {
+    pub node: &'a NodeProto,
+    pub opset: i64,
     /// `None` where an input is unknown or left out.
-    pub(super) inputs: Vec<Option<&'a Tensor>>,
+    pub inputs: Vec<Option<&'a Tensor>>,
 }
 
 impl Op<'_> {
-    pub(super) fn input(&self, position: usize) -> Option<&Tensor> {
+    pub fn input(&self, position: usize) -> Option<&Tensor> {
         *self.inputs.get(position)?
     }
 
-    pub(super) fn values(&self, position: usize) -> Option<&[i64]> {
+    pub fn values(&self, position: usize) -> Option<&[i64]> {
         self.input(position)?.values.as_deref()
     }
 
-    pub(super) fn attribute(&self, name: &str) -> Option<&AttributeProto> {
+    pub fn attribute(&self, name: &str) -> Option<&AttributeProto> {
         self.node.attribute.iter().find(|attribute| attribute.name == name)
     }
 
-    pub(super) fn int(&self, name: &str, default: i64) -> i64 {
+    pub fn int(&self, name: &str, default: i64) -> i64 {
         self.attribute(name).map_or(default, |attribute| attribute.i)
+    }
+
+    pub fn float(&self, name: &str, default: f32) -> f32 {
+        self.attribute(name).map_or(default, |attribute| attribute.f)
     }
 
     /// A list that older opsets give as an attribute and newer ones as an input. It is empty if neither is there, and
     /// `None` if it is an input whose values are not known.
-    pub(super) fn list(&self, name: &str, position: usize) -> Option<&[i64]> {
+    pub fn list(&self, name: &str, position: usize) -> Option<&[i64]> {
         match self.attribute(name) {
             Some(attribute) => Some(&attribute.ints),
             None if self.node.input.get(position).is_none_or(String::is_empty) => Some(&[]),

@@ -32,10 +32,7 @@ struct Walk<'a> {
 
 pub(super) fn analyse(model: &ModelProto, options: &Options) -> Result<Recording, Cause> {
     let graph = model.graph.as_ref().ok_or(Cause::NoContent(Format::Onnx))?;
-    let standard = model.opset_import.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"));
-    // The opsets come after the graph, so a file that is cut between its fields lacks them.
-    let opset =
-        if model.opset_import.is_empty() { Err(Cause::Truncated)? } else { standard.map_or(0, |opset| opset.version) };
+    let opset = super::standard_opset(model);
 
     let mut walk = Walk {
         recording: Recording::new(Format::Onnx),
@@ -75,17 +72,27 @@ pub(super) fn analyse(model: &ModelProto, options: &Options) -> Result<Recording
     walk.finish()
 }
 
-/// A dimension with neither a size nor a name is known by its input and position, as in `image[0]`.
-fn declared(input: &ValueInfoProto, mut size_of: impl FnMut(String) -> Option<u64>) -> Option<Tensor> {
+/// A dimension without a name is known by its input and position, as in `image[0]`.
+pub fn dim_name(input: &ValueInfoProto, at: usize) -> String {
+    let dim = input.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()?.shape.as_ref()?.dim.get(at));
+    let name = dim.map(|dim| dim.dim_param.clone()).filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| format!("{}[{at}]", input.name))
+}
+
+/// An input's type and shape, given the size of each dimension that the model leaves open.
+pub fn declared(input: &ValueInfoProto, mut size_of: impl FnMut(String) -> Option<u64>) -> Option<Tensor> {
     let declared = input.r#type.as_ref()?.tensor_type.as_ref()?;
     let dims = declared.shape.as_ref()?.dim.iter().enumerate().map(|(at, dim)| match dim.dim_value {
         Some(size @ 0..) => Some(size),
-        _ if dim.dim_param.is_empty() => size_of(format!("{}[{at}]", input.name))?.try_into().ok(),
-        _ => size_of(dim.dim_param.clone())?.try_into().ok(),
+        _ => size_of(dim_name(input, at))?.try_into().ok(),
     });
     // Every dimension is asked for, so that all the missing ones can be named at once.
     let dims: Vec<Option<i64>> = dims.collect();
     Tensor::new(dtype(declared.elem_type.into())?, dims.into_iter().collect::<Option<_>>()?)
+}
+
+pub fn node_name(node: &NodeProto, index: u64) -> String {
+    if node.name.is_empty() { format!("{}_{index}", node.op_type) } else { node.name.clone() }
 }
 
 impl<'a> Walk<'a> {
@@ -108,7 +115,7 @@ impl<'a> Walk<'a> {
     }
 
     fn add_op(&mut self, index: u64, def: &'a NodeProto, opset: i64) -> Result<(), Cause> {
-        let name = if def.name.is_empty() { format!("{}_{index}", def.op_type) } else { def.name.clone() };
+        let name = node_name(def, index);
         let source = |input: &String| match self.names.get(input.as_str()) {
             _ if input.is_empty() => Ok(None),
             Some(value) => Ok(Some(*value)),

@@ -98,7 +98,7 @@ impl Step {
             persistent_bytes: unsigned(memory.persistent_memory_size),
             persistent_ids: memory.persistent_tensor_alloc_ids.iter().filter_map(|id| allocation_id(*id)).collect(),
             tensorflow_cost_us: Some(unsigned(stats.op_end_rel_micros)),
-            is_namesake: false,
+            ..Execution::default()
         };
         let usages = stats.memory.iter().map(|used| Usage {
             allocator: strings.intern(&used.allocator_name),
@@ -133,12 +133,7 @@ impl Step {
             let (node, op) = label.split_once(':').unwrap_or((&label, &label));
             let name = label.split_once("@@").map_or(op.split('#').next().unwrap_or(op), |(_, kernel)| kernel);
             let kind = if name.starts_with("MEMCPY") { SpanKind::Copy } else { kind };
-            let span = Span {
-                kind,
-                name: strings.intern(name),
-                start_ns: run.start_ns,
-                duration_ns: run.execution.duration_ns,
-            };
+            let span = Span::new(kind, strings.intern(name), run.start_ns, run.execution.duration_ns);
             self.gpu_work.push(GpuWork { node_name: strings.intern(node), span });
         }
     }
@@ -248,10 +243,10 @@ impl Step {
         self.runs.iter().for_each(|run| *run_counts.entry(run.name).or_default() += 1);
 
         for Run { name, node, op, start_ns, mut execution, .. } in self.runs {
-            if let Some(op) = op {
-                let (start_ns, duration_ns) = (start_ns - origin_ns, execution.duration_ns);
-                recording.spans.push(Span { kind: SpanKind::Op, name: op, start_ns, duration_ns });
-            }
+            execution.start_ns = Some(start_ns - origin_ns);
+            recording
+                .spans
+                .extend(op.map(|op| Span::new(SpanKind::Op, op, start_ns - origin_ns, execution.duration_ns)));
             // On a GPU the host only launches the work, so a node costs what its kernels took.
             if let Some(total_ns) = kernel_ns.get(&name) {
                 execution.duration_ns = total_ns / run_counts[&name];

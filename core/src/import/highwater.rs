@@ -1,0 +1,315 @@
+//! Highwater's own format. Every reference in it is checked, and one that was cut short opens as far as it goes.
+
+use super::error::Fault;
+use super::protobuf::{Fields, Probe, Wire};
+use super::{Cause, Input};
+use crate::alloc::{Annotation, Policy};
+use crate::cost::{Buffer, Execution, Produced, Reference};
+use crate::export::highwater::{MAGIC, VERSION};
+use crate::graph::{Graph, Node, NodeId, NodeKind, Output, Port};
+use crate::memory_types::{MemoryType, NodeTypes};
+use crate::recording::{
+    Allocation, AllocationId, DeviceMemory, Event, Frame, FrameId, ModelCosts, Oom, Segment, Span, SpanKind, StackId,
+    Step, Symbol,
+};
+use crate::table::Id;
+use crate::tensor::{DataType, Shape};
+use crate::{Basis, Format, Recording, Warning};
+use highwater_proto::highwater as proto;
+use std::num::NonZeroU64;
+
+pub(super) fn detect(head: &[u8]) -> bool {
+    Probe::of_head(head).all(1).next().is_some_and(|header| header.text(1) == Some(MAGIC))
+}
+
+pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
+    let mut reader = Reader { recording: Recording::new(Format::Highwater), rows: Rows::default(), is_whole: false };
+    let wire: &mut dyn Fields = &mut Wire::new(input);
+    match reader.read(wire) {
+        Err(Cause::Truncated) if !reader.recording.is_empty() => {}
+        result => result.map_err(|cause| cause.at(wire.place()))?,
+    }
+    let Reader { mut recording, is_whole, .. } = reader;
+    if !is_whole && recording.is_empty() {
+        return Err(Cause::Truncated.into());
+    } else if !is_whole {
+        recording.warnings.cut_short();
+    }
+    recording.memory.iter().try_for_each(DeviceMemory::check_sizes)?;
+    Ok(recording)
+}
+
+struct Reader {
+    recording: Recording,
+    rows: Rows,
+    is_whole: bool,
+}
+
+/// What the file's numbers stand for.
+#[derive(Default)]
+struct Rows {
+    strings: Vec<Symbol>,
+    frames: Vec<FrameId>,
+    calls: Vec<StackId>,
+    annotations: usize,
+    nodes: usize,
+}
+
+fn dangling() -> Cause {
+    Cause::malformed("it refers to a row that it does not have")
+}
+
+/// The position of a row that counts from 1, among `count`.
+fn position(number: u32, count: usize) -> Result<Option<usize>, Cause> {
+    (number as usize <= count).then(|| (number as usize).checked_sub(1)).ok_or_else(dangling)
+}
+
+fn optional<T: Copy>(rows: &[T], number: u32) -> Result<Option<T>, Cause> {
+    Ok(position(number, rows.len())?.map(|at| rows[at]))
+}
+
+fn required<T: Copy>(rows: &[T], number: u32) -> Result<T, Cause> {
+    optional(rows, number)?.ok_or_else(dangling)
+}
+
+fn shape(shape: Option<proto::Shape>) -> Option<Shape> {
+    shape.map(|shape| Shape::new(shape.dims))
+}
+
+impl Reader {
+    fn read(&mut self, wire: &mut dyn Fields) -> Result<(), Cause> {
+        while let Some(number) = wire.next()? {
+            match number {
+                1 if self.is_whole => return Err(Cause::malformed("a second recording follows the first")),
+                1 => match wire.decode::<proto::Header>()?.version {
+                    ..=VERSION => {}
+                    newer => return Err(Cause::Newer(newer)),
+                },
+                2 => self.add(wire.decode()?)?,
+                _ => wire.skip()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, chunk: proto::Chunk) -> Result<(), Cause> {
+        let Self { recording, rows, .. } = self;
+        rows.strings.extend(chunk.strings.iter().map(|text| recording.strings.intern(text)));
+        for proto::Frame { file, line, function } in chunk.frames {
+            let (file, function) = (required(&rows.strings, file)?, required(&rows.strings, function)?);
+            rows.frames.push(recording.stacks.intern_frame(Frame { file, line, function }));
+        }
+        for call in chunk.calls {
+            let (caller, frame) = (optional(&rows.calls, call.caller)?, required(&rows.frames, call.frame)?);
+            rows.calls.push(recording.stacks.intern_call(caller, frame));
+        }
+        for annotation in chunk.annotations {
+            recording.annotations.push(Annotation {
+                op: annotation.op.map(Into::into),
+                step: annotation.step,
+                region: annotation.region.map(Into::into),
+                dtype: DataType::from_tensorflow(annotation.dtype),
+                shape: shape(annotation.shape),
+            });
+        }
+        rows.annotations = recording.annotations.len();
+        if let Some(graph) = chunk.graph.filter(|_| recording.graph.is_none()) {
+            rows.nodes = graph.nodes.len();
+            recording.memory_types = graph.has_memory_types.then(|| graph.nodes.iter().map(memory_types).collect());
+            let nodes = graph.nodes.into_iter().map(|node| rows.graph_node(node)).collect::<Result<_, _>>()?;
+            recording.graph = Some(Graph::new(nodes).map_err(|error| Cause::malformed(error.to_string()))?);
+        }
+        for device in chunk.devices {
+            recording.memory.push(rows.device(device)?);
+        }
+        for events in chunk.events {
+            let device = position(events.device, recording.memory.len())?.ok_or_else(dangling)?;
+            rows.add_events(events, &mut recording.memory[device])?;
+        }
+        for span in chunk.spans {
+            recording.spans.push(rows.span(&span)?);
+        }
+        for run in chunk.executions {
+            recording.executions.push((rows.node(run.node)?.ok_or_else(dangling)?, execution(run)));
+        }
+        let step = |proto::Step { start_ns, duration_ns, is_warm_up }| Step { start_ns, duration_ns, is_warm_up };
+        recording.steps.extend(chunk.steps.into_iter().map(step));
+        chunk.summary.into_iter().for_each(|summary| summarise(summary, recording));
+        self.is_whole = chunk.is_last;
+        Ok(())
+    }
+}
+
+impl Rows {
+    fn node(&self, number: u32) -> Result<Option<NodeId>, Cause> {
+        Ok(position(number, self.nodes)?.map(|at| NodeId(at as u32)))
+    }
+
+    fn graph_node(&self, node: proto::Node) -> Result<Node, Cause> {
+        use proto::node::Kind;
+        let source = |number| self.node(number)?.ok_or_else(dangling);
+        let port = |input: &proto::node::Input| Ok(Port { node: source(input.node)?, slot: input.slot });
+        let output = |output: proto::node::Output| Output {
+            dtype: DataType::from_tensorflow(output.dtype),
+            shape: shape(output.shape),
+        };
+        Ok(Node {
+            kind: match node.kind() {
+                Kind::Compute => NodeKind::Compute,
+                Kind::Constant => NodeKind::Constant,
+                Kind::Variable => NodeKind::Variable,
+                Kind::Send => NodeKind::Send,
+                Kind::Boundary => NodeKind::Boundary,
+            },
+            inputs: node.inputs.iter().map(port).collect::<Result<_, Cause>>()?,
+            control_inputs: node.control_inputs.into_iter().map(source).collect::<Result<_, _>>()?,
+            outputs: node.outputs.into_iter().map(output).collect(),
+            name: node.name,
+            op: node.op,
+            device: node.device,
+        })
+    }
+
+    fn device(&self, device: proto::Device) -> Result<DeviceMemory, Cause> {
+        let basis = |basis| match basis {
+            proto::Basis::Unknown => None,
+            proto::Basis::Measured => Some(Basis::Measured),
+            proto::Basis::Replayed => Some(Basis::Replayed),
+            proto::Basis::Estimated => Some(Basis::Estimated),
+        };
+        let mut memory = DeviceMemory {
+            requested_basis: basis(device.requested()),
+            allocated_basis: basis(device.allocated()),
+            reserved_basis: basis(device.reserved()),
+            end_ns: device.end_ns,
+            device: device.name,
+            ..DeviceMemory::default()
+        };
+        for block in &device.allocations_at_start {
+            memory.allocations.push(self.allocation(block)?);
+        }
+        for segment in &device.segments_at_start {
+            memory.segments_at_start.push(memory.segments.push(self.segment(segment)?));
+        }
+        Ok(memory)
+    }
+
+    fn add_events(&self, events: proto::Events, memory: &mut DeviceMemory) -> Result<(), Cause> {
+        use proto::event::Kind;
+        let mut delays = events.delays_ns.iter();
+        for event in events.events {
+            let time_ns = delays.next().map(|delay| delay.saturating_add(memory.times_ns.last().copied().unwrap_or(0)));
+            let event = match event.kind {
+                Some(Kind::Allocate(block)) => {
+                    memory.allocate(self.allocation(&block)?, time_ns);
+                    continue;
+                }
+                Some(Kind::Free(number)) => {
+                    let id = position(number, memory.allocations.len())?.map(AllocationId::from_index);
+                    memory.free(id.filter(|id| memory.allocations[*id].died.is_none()).ok_or_else(dangling)?, time_ns);
+                    continue;
+                }
+                Some(Kind::Oom(oom)) => {
+                    let (requested, reserved, device_free) =
+                        (oom.requested_bytes, oom.reserved_bytes, oom.device_free_bytes);
+                    let stack = optional(&self.calls, oom.stack)?;
+                    memory.fail(Oom { requested, reserved, device_free, stream: oom.stream, stack }, time_ns);
+                    continue;
+                }
+                Some(Kind::Reserve(segment)) => Event::Reserve(memory.segments.push(self.segment(&segment)?)),
+                Some(Kind::Release(segment)) => Event::Release(memory.segments.push(self.segment(&segment)?)),
+                Some(Kind::EmptyCache(_)) => Event::EmptyCache,
+                None => return Err(Cause::malformed("an event is of no known kind")),
+            };
+            memory.log(event, time_ns);
+        }
+        let is_consistent = memory.times_ns.is_empty() || memory.times_ns.len() == memory.events.len();
+        is_consistent.then_some(()).ok_or_else(|| Cause::malformed("only some of a device's events have a time"))
+    }
+
+    fn allocation(&self, block: &proto::Allocation) -> Result<Allocation, Cause> {
+        Ok(Allocation {
+            address: block.address,
+            requested: block.requested_bytes,
+            allocated: block.allocated_bytes,
+            stream: block.stream,
+            stack: optional(&self.calls, block.stack)?,
+            op: optional(&self.strings, block.op)?,
+            node: self.node(block.node)?,
+            annotation: position(block.annotation, self.annotations)?.map(Id::from_index),
+            is_lump: block.is_lump,
+            born: None,
+            died: None,
+        })
+    }
+
+    fn segment(&self, segment: &proto::Segment) -> Result<Segment, Cause> {
+        Ok(Segment {
+            address: segment.address,
+            bytes: segment.bytes,
+            stream: segment.stream,
+            expandable: segment.is_expandable,
+            small: segment.is_small,
+            private: segment.is_private,
+            stack: optional(&self.calls, segment.stack)?,
+        })
+    }
+
+    fn span(&self, span: &proto::Span) -> Result<Span, Cause> {
+        let kind = match span.kind() {
+            proto::span::Kind::Op => SpanKind::Op,
+            proto::span::Kind::Kernel => SpanKind::Kernel,
+            proto::span::Kind::Copy => SpanKind::Copy,
+        };
+        let name = required(&self.strings, span.name)?;
+        Ok(Span { is_warm_up: span.is_warm_up, ..Span::new(kind, name, span.start_ns, span.duration_ns) })
+    }
+}
+
+fn memory_types(node: &proto::Node) -> NodeTypes {
+    let types = |on_host: &[bool]| {
+        on_host.iter().map(|on_host| if *on_host { MemoryType::Host } else { MemoryType::Device }).collect()
+    };
+    NodeTypes { inputs: types(&node.inputs_on_host), outputs: types(&node.outputs_on_host) }
+}
+
+fn execution(run: proto::Execution) -> Execution {
+    let buffer = |buffer: Option<proto::execution::Buffer>| {
+        let proto::execution::Buffer { allocation_id, allocator, address } = buffer.unwrap_or_default();
+        Buffer { allocation_id: NonZeroU64::new(allocation_id), allocator, address }
+    };
+    let outputs = run.outputs.into_iter().map(|output| Produced {
+        slot: output.slot,
+        requested_bytes: output.requested_bytes,
+        allocated_bytes: output.allocated_bytes,
+        dtype: DataType::from_tensorflow(output.dtype),
+        shape: shape(output.shape),
+        buffer: buffer(output.buffer),
+    });
+    let references =
+        run.references.iter().map(|each| Reference::new(buffer(each.buffer), each.requested_bytes, each.is_last));
+    Execution {
+        start_ns: run.start_ns,
+        duration_ns: run.duration_ns,
+        outputs: outputs.collect(),
+        references: references.collect(),
+        temporary_bytes: run.temporary_bytes,
+        persistent_bytes: run.persistent_bytes,
+        persistent_ids: run.persistent_ids.into_iter().filter_map(NonZeroU64::new).collect(),
+        tensorflow_cost_us: run.tensorflow_cost_us,
+        is_namesake: run.is_namesake,
+        is_warm_up: run.is_warm_up,
+    }
+}
+
+fn summarise(summary: proto::Summary, recording: &mut Recording) {
+    let warning = |proto::summary::Warning { code, message, device, count }| Warning { code, message, device, count };
+    recording.warnings = summary.warnings.into_iter().map(warning).collect();
+    recording.pytorch_settings = match summary.pytorch_settings.map(|conf| Policy::parse("pytorch", &conf)) {
+        Some(Ok(Policy::Pytorch(settings))) => Some(settings),
+        _ => None,
+    };
+    recording.model_costs =
+        summary.model_costs.map(|costs| ModelCosts { macs: costs.macs, parameter_bytes: costs.parameter_bytes });
+    recording.has_every_execution = !summary.has_only_largest_executions;
+}
