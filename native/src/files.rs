@@ -1,6 +1,7 @@
 //! Inputs and outputs named on the command line, where `-` is standard input or output.
 
 use anyhow::{Context, Result, ensure};
+use highwater::exec::Sink;
 use highwater_core::{Recording, import};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -15,20 +16,17 @@ pub(crate) fn open(path: &Path) -> Result<File> {
     File::open(path).with_context(|| format!("{}: cannot be opened", path.display()))
 }
 
+pub(crate) fn reader(path: &Path) -> Result<Box<dyn Read>> {
+    Ok(if is_standard(path) { Box::new(io::stdin().lock()) } else { Box::new(open(path)?) })
+}
+
 pub(crate) fn read_recording(path: &Path, options: &import::Options) -> Result<Recording> {
-    let name = path.to_string_lossy();
-    Ok(if is_standard(path) {
-        import::read_with(&name, io::stdin().lock(), options)?
-    } else {
-        import::read_with(&name, open(path)?, options)?
-    })
+    Ok(import::read_with(&path.to_string_lossy(), reader(path)?, options)?)
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read =
-        if is_standard(path) { io::stdin().read_to_end(&mut bytes) } else { open(path)?.read_to_end(&mut bytes) };
-    read.map(|_| bytes).with_context(|| format!("{}: cannot be read", path.display()))
+    reader(path)?.read_to_end(&mut bytes).map(|_| bytes).with_context(|| format!("{}: cannot be read", path.display()))
 }
 
 /// A reader that has seen enough, like `head`, is no error.
@@ -49,9 +47,31 @@ pub(crate) fn write_output(path: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Res
     if is_standard(path) {
         return write_stdout(bytes);
     }
+    check_not_input(path, inputs)?;
+    replace(path, bytes).with_context(|| unwritable(path))
+}
+
+/// For a file that must be readable if the program is killed. It replaces an older one only when the first bytes come.
+pub(crate) fn growing_output(path: &Path, inputs: &[PathBuf]) -> Result<Sink> {
+    if is_standard(path) {
+        return Ok(Box::new(write_stdout));
+    }
+    check_not_input(path, inputs)?;
+    let (path, mut file) = (path.to_owned(), None);
+    Ok(Box::new(move |bytes| {
+        let open = file.take().map_or_else(|| File::create(&path), Ok);
+        open.and_then(|open| file.insert(open).write_all(bytes)).with_context(|| unwritable(&path))
+    }))
+}
+
+fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
     let is_input = path.is_file() && inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
     ensure!(!is_input, "{}: this is one of the inputs; choose another name for the output", path.display());
-    replace(path, bytes).with_context(|| format!("{}: cannot be written", path.display()))
+    Ok(())
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("{}: cannot be written", path.display())
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {

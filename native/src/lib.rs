@@ -5,6 +5,12 @@
 
 pub mod alloc;
 pub mod cuda;
+#[doc(hidden)]
+pub mod doctor;
+#[doc(hidden)]
+pub mod exec;
 mod owned;
 #[doc(hidden)]
 pub mod timing;
+#[doc(hidden)]
+pub mod tune;

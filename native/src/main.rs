@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 /// Where a tensor program's memory and time went.
 ///
-/// Reads PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's RunMetadata, StepStats,
+/// Reads its own recordings, PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's RunMetadata, StepStats,
 /// CostGraphDef and GraphDef, binary or text. Formats are told by content; gzip and zstd are read directly.
 #[derive(Parser)]
 #[command(version, after_help = "Exit status: 0 done; 1 a limit that you set was broken; 2 bad input or usage.")]

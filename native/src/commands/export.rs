@@ -26,12 +26,16 @@ pub(crate) struct Args {
     output: PathBuf,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
     /// TensorFlow's CostGraphDef
     CostGraph,
     /// Lines of allocations and frees, for replaying
     AllocTrace,
+    /// TensorFlow's RunMetadata: the last step's stats, and the cost graph
+    RunMetadata,
+    /// Highwater's own format, which keeps everything
+    Highwater,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -43,13 +47,16 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let steps =
         args.files.iter().map(|path| files::read_recording(path, &args.dims.options())).collect::<Result<Vec<_>>>()?;
     let compat = args.compat.map_or(export::Compat::None, |Tool::Tensorflow| export::Compat::Tensorflow);
+    ensure!(args.device.is_none() || args.to == Target::AllocTrace, "--device applies only to --to alloc-trace");
+    ensure!(args.compat.is_none() || args.to == Target::CostGraph, "--compat applies only to --to cost-graph");
     let bytes = match args.to {
-        Target::CostGraph => {
-            ensure!(args.device.is_none(), "--device applies only to --to alloc-trace");
-            export::cost_graph(&steps, compat)?
+        Target::CostGraph => export::cost_graph(&steps, compat)?,
+        Target::RunMetadata => export::run_metadata(&steps)?,
+        Target::Highwater => {
+            ensure!(steps.len() == 1, "--to highwater takes one recording, and these are {}", steps.len());
+            export::highwater(&steps[0])
         }
         Target::AllocTrace => {
-            ensure!(args.compat.is_none(), "--compat applies only to --to cost-graph");
             let traces = steps.iter().map(|step| Ok(device_trace(step, args.device.as_deref())?.1));
             export::alloc_trace(&traces.collect::<Result<Vec<_>>>()?).into_bytes()
         }

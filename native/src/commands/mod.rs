@@ -1,17 +1,21 @@
 //! One module for each subcommand.
 
+mod doctor;
 mod export;
 mod memtypes;
 mod replay;
 mod report;
+mod run;
 mod view;
 
 pub(crate) use replay::Replayed;
 
 use anyhow::{Context, Result};
+use highwater::exec::GpuDevice;
 use highwater_core::replay::Trace;
 use highwater_core::report::Report;
 use highwater_core::{Recording, import};
+use std::rc::Rc;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,6 +29,10 @@ pub(crate) enum Command {
     Replay(replay::Args),
     /// Show which tensors of a TensorFlow graph a GPU would keep on the host, and the copies that takes
     Memtypes(memtypes::Args),
+    /// Run an ONNX model on the CPU or a GPU, and record its memory and time
+    Run(run::Args),
+    /// Check this machine's GPU, driver and libraries from end to end
+    Doctor(doctor::Args),
 }
 
 #[derive(clap::Args)]
@@ -48,6 +56,40 @@ impl Dims {
     }
 }
 
+#[derive(clap::Args)]
+struct Device {
+    /// What to run on; cuda is the first visible GPU
+    #[arg(long = "device", value_name = "DEVICE", default_value = "cpu")]
+    kind: Processor,
+    /// How many threads the CPU's kernels use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Processor {
+    Cpu,
+    #[value(alias = "cuda:0")]
+    Cuda,
+}
+
+impl Device {
+    fn is_gpu(&self) -> bool {
+        self.kind == Processor::Cuda
+    }
+
+    fn open(&self) -> Result<Option<Rc<GpuDevice>>> {
+        self.is_gpu().then(GpuDevice::open).transpose()
+    }
+
+    fn with_threads<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        // The driver compiles kernels on the calling thread, and expects a main thread's stack.
+        let pool =
+            rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from)).stack_size(16 << 20);
+        pool.build()?.install(work)
+    }
+}
+
 pub(crate) enum Outcome {
     Done,
     LimitBroken,
@@ -61,6 +103,8 @@ impl Command {
             Self::Export(args) => export::run(&args),
             Self::Replay(args) => replay::run(&args),
             Self::Memtypes(args) => memtypes::run(&args),
+            Self::Run(args) => run::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
         }
     }
 }

@@ -75,7 +75,7 @@ impl From<CudaError> for DeviceError {
     }
 }
 
-pub(super) fn failure(call: &'static str, error: DriverError) -> CudaError {
+pub(crate) fn failure(call: &'static str, error: DriverError) -> CudaError {
     let description = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy().into_owned());
     CudaError::Call { call, code: error.0 as u32, description }
 }
@@ -88,10 +88,10 @@ macro_rules! call {
             .map_err(|error| $crate::cuda::driver::failure(stringify!($function), error))
     };
 }
-pub(super) use call;
+pub(crate) use call;
 
 /// The driver must have been loaded.
-pub(super) fn first_missing(functions: &[&'static str]) -> Option<&'static str> {
+pub(crate) fn first_missing(functions: &[&'static str]) -> Option<&'static str> {
     // SAFETY: The symbols are only looked up, never called through this type.
     functions.iter().copied().find(|name| unsafe { sys::culib().get::<*const ()>(name.as_bytes()) }.is_err())
 }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 #[derive(Debug)]
 pub struct Gpu {
     ordinal: u32,
-    pub(super) device: sys::CUdevice,
+    pub(crate) device: sys::CUdevice,
     /// A `CUcontext`.
     context: usize,
     name: String,

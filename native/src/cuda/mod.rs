@@ -12,7 +12,7 @@
 //! ```
 
 mod device_memory;
-mod driver;
+pub(crate) mod driver;
 mod gpu;
 mod pinned_memory;
 

@@ -10,12 +10,20 @@ pub(crate) use replay::replay;
 pub(crate) use report::report;
 
 use highwater_core::Warning;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use unicode_truncate::UnicodeTruncateStr;
 
 /// Writes a line to standard error.
 pub(crate) fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "highwater: {}", printable(message));
+}
+
+/// A bar on standard error, if that is a terminal. It goes when it is dropped.
+pub(crate) fn progress(what: &'static str, length: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {wide_msg}").expect("the template is sound");
+    ProgressBar::new(length).with_style(style).with_prefix(what).with_finish(ProgressFinish::AndClear)
 }
 
 fn printable(text: &str) -> String {

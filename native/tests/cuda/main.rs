@@ -1,5 +1,6 @@
-//! The CUDA allocators, through cudarc. `tests/run` runs these on the stand-in driver, and on a real GPU if there is one.
+//! The CUDA path, through cudarc. `tests/run` runs these on the stand-in driver, and on a real GPU if there is one.
 
 mod any_driver;
+mod executor;
 mod stand_in;
 mod support;

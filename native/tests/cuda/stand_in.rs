@@ -10,9 +10,11 @@ use std::sync::Arc;
 macro_rules! control {
     ($name:literal, $type:ty, $($argument:expr),*) => {
         // SAFETY: The stand-in exports this function with this type.
-        unsafe { sys::culib().get::<$type>($name).unwrap()($($argument),*) }
+        unsafe { cudarc::driver::sys::culib().get::<$type>($name).unwrap()($($argument),*) }
     };
 }
+
+pub(crate) use control;
 
 /// Leaves the stand-in as it found it.
 struct Reset;
@@ -36,7 +38,7 @@ fn calls() -> u64 {
     control!(b"standInCalls", extern "C" fn() -> u64,)
 }
 
-fn outstanding() -> usize {
+pub(crate) fn outstanding() -> usize {
     control!(b"standInOutstanding", extern "C" fn() -> usize,)
 }
 

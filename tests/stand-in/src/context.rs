@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 const CONTEXT: usize = 0xc0;
+const MULTIPROCESSOR_COUNT: c_int = 16;
 const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int = 102;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
@@ -64,8 +65,16 @@ driver! {
     }
 
     initialised fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: c_int) {
-        check_device(device).and(require(attribute == VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, INVALID_VALUE))?;
-        value.set(CONTROL.lock().unwrap().can_map.into())
+        check_device(device)?;
+        match attribute {
+            MULTIPROCESSOR_COUNT => value.set(1),
+            VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED => value.set(CONTROL.lock().unwrap().can_map.into()),
+            _ => Err(INVALID_VALUE),
+        }
+    }
+
+    always fn cuDriverGetVersion(version: Out<c_int>) {
+        version.set(12_000)
     }
 
     initialised fn cuDevicePrimaryCtxRetain(context: Out<usize>, device: c_int) {

@@ -10,19 +10,19 @@ pub(crate) struct Control {
     pub(crate) can_map: bool,
     /// Set by work that touches memory it may not. As in CUDA, every later call then fails.
     pub(crate) sticky_error: Option<c_int>,
-    calls: u64,
+    calls: BTreeMap<&'static str, u64>,
     /// By function: how many more calls succeed, and the code of the one after.
     faults: BTreeMap<String, (u32, c_int)>,
 }
 
 const FRESH: Control =
-    Control { capacity: 1 << 30, can_map: true, sticky_error: None, calls: 0, faults: BTreeMap::new() };
+    Control { capacity: 1 << 30, can_map: true, sticky_error: None, calls: BTreeMap::new(), faults: BTreeMap::new() };
 
 pub(crate) static CONTROL: Mutex<Control> = Mutex::new(FRESH);
 
-pub(crate) fn enter(function: &str) -> Status {
+pub(crate) fn enter(function: &'static str) -> Status {
     let mut control = CONTROL.lock().unwrap();
-    control.calls += 1;
+    *control.calls.entry(function).or_default() += 1;
     match control.faults.get_mut(function) {
         Some((0, _)) => Err(control.faults.remove(function).unwrap().1),
         Some((successes, _)) => {
@@ -49,11 +49,18 @@ unsafe extern "C" fn standInFail(function: *const c_char, successes: u32, code: 
 
 #[unsafe(no_mangle)]
 extern "C" fn standInCalls() -> u64 {
-    CONTROL.lock().unwrap().calls
+    CONTROL.lock().unwrap().calls.values().sum()
 }
 
-/// How many allocations, ranges, physical handles and events have not been given back.
+/// How often the host has waited for a stream.
+#[unsafe(no_mangle)]
+extern "C" fn standInWaits() -> u64 {
+    let control = CONTROL.lock().unwrap();
+    ["cuEventSynchronize", "cuStreamSynchronize"].iter().filter_map(|function| control.calls.get(function)).sum()
+}
+
+/// How many allocations, ranges, physical handles, events and other objects have not been given back.
 #[unsafe(no_mangle)]
 extern "C" fn standInOutstanding() -> usize {
-    crate::memory::outstanding() + crate::streams::outstanding_events()
+    crate::memory::outstanding() + crate::OBJECTS.load(std::sync::atomic::Ordering::SeqCst)
 }

@@ -1,5 +1,6 @@
 //! Device, virtual and pinned memory.
 
+use crate::context::in_context;
 use crate::control::CONTROL;
 use crate::*;
 use std::collections::BTreeMap;
@@ -15,6 +16,12 @@ enum Kind {
     Device,
     Pinned,
     Mapping { handle: u64, is_accessible: bool },
+}
+
+impl Kind {
+    fn is_accessible(self) -> bool {
+        !matches!(self, Self::Mapping { is_accessible: false, .. })
+    }
 }
 
 struct Physical {
@@ -50,14 +57,29 @@ pub(crate) fn outstanding() -> usize {
 
 /// Runs `touch` if the device may access all these bytes. Nothing can be unmapped meanwhile.
 pub(crate) fn access(address: usize, bytes: usize, touch: impl FnOnce()) -> Status {
-    let (memory, mut next) = (memory(), address);
-    while next < address + bytes {
-        let (start, (length, kind)) = memory.areas.range(..=next).next_back().ok_or(ILLEGAL_ADDRESS)?;
-        require(next < start + length && !matches!(kind, Kind::Mapping { is_accessible: false, .. }), ILLEGAL_ADDRESS)?;
-        next = start + length;
+    let memory = memory();
+    require(memory.covers(address, bytes, |_| true), ILLEGAL_ADDRESS).map(|()| touch())
+}
+
+pub(crate) fn is_on_device(address: usize, bytes: usize) -> bool {
+    memory().covers(address, bytes, |kind| kind != Kind::Pinned)
+}
+
+pub(crate) fn is_pinned(address: usize, bytes: usize) -> bool {
+    memory().covers(address, bytes, |kind| kind == Kind::Pinned)
+}
+
+/// Gives `work` the start and end of all that the device may access, the largest first.
+pub(crate) fn with_accessible(work: impl FnOnce(&[[usize; 2]]) -> Status) -> Status {
+    let (memory, mut ranges) = (memory(), Vec::<[usize; 2]>::new());
+    for (start, (length, _)) in memory.areas.iter().filter(|(_, (_, kind))| kind.is_accessible()) {
+        match ranges.last_mut() {
+            Some([_, end]) if end == start => *end += length,
+            _ => ranges.push([*start, start + length]),
+        }
     }
-    touch();
-    Ok(())
+    ranges.sort_by_key(|[start, end]| std::cmp::Reverse(end - start));
+    work(&ranges)
 }
 
 /// Zeroed host memory, at `address` or anywhere for 0. It takes no room until it is touched.
@@ -80,6 +102,19 @@ fn check_granular(values: &[usize]) -> Status {
 }
 
 impl Memory {
+    fn covers(&self, address: usize, bytes: usize, is_wanted: impl Fn(Kind) -> bool) -> bool {
+        let mut next = address;
+        while next < address + bytes {
+            match self.areas.range(..=next).next_back() {
+                Some((start, (length, kind))) if next < start + length && kind.is_accessible() && is_wanted(*kind) => {
+                    next = start + length
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+
     fn take(&mut self, bytes: usize) -> Status {
         require(bytes <= CONTROL.lock().unwrap().capacity.saturating_sub(self.used), OUT_OF_MEMORY)?;
         self.used += bytes;
@@ -136,6 +171,14 @@ driver! {
     // Freeing does not wait for the streams here, as CUDA does not promise that it does.
     in_context fn cuMemFree_v2(address: usize) {
         memory().free(address, Kind::Device)
+    }
+
+    in_context fn cuMemAllocAsync(address: Out<usize>, bytes: usize, _stream: usize) {
+        address.set(memory().allocate(bytes, Kind::Device)?)
+    }
+
+    in_context fn cuMemFreeAsync(address: usize, stream: usize) {
+        streams::finish(stream).and_then(|()| memory().free(address, Kind::Device))
     }
 
     in_context fn cuMemHostAlloc(address: Out<usize>, bytes: usize, flags: c_uint) {

@@ -1,32 +1,30 @@
 //! Streams, which are threads; events; and the work that tests queue.
 
+use crate::context::in_context;
 use crate::control::CONTROL;
 use crate::*;
 use std::collections::BTreeMap;
 use std::ffi::{c_uint, c_void};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Instant;
 
 type Work = Box<dyn FnOnce() + Send>;
-/// Set once a stream has reached some point.
-type Reached = Arc<OnceLock<()>>;
+/// When a stream reached some point, once it has.
+type Reached = Arc<OnceLock<Instant>>;
 
 struct Queues {
     streams: BTreeMap<usize, Sender<Work>>,
-    /// `None` until it is recorded.
-    events: BTreeMap<usize, Option<Reached>>,
     handles_made: usize,
 }
 
 fn queues() -> MutexGuard<'static, Queues> {
-    static QUEUES: Mutex<Queues> =
-        Mutex::new(Queues { streams: BTreeMap::new(), events: BTreeMap::new(), handles_made: 0 });
+    static QUEUES: Mutex<Queues> = Mutex::new(Queues { streams: BTreeMap::new(), handles_made: 0 });
     QUEUES.lock().unwrap()
 }
 
-pub(crate) fn outstanding_events() -> usize {
-    queues().events.len()
-}
+/// Whether each is timed, and where it was last recorded.
+static EVENTS: Table<(bool, Option<Reached>)> = Table::new();
 
 impl Queues {
     fn new_handle(&mut self) -> usize {
@@ -49,8 +47,13 @@ fn enqueue(stream: usize, work: impl FnOnce() + Send + 'static) -> Status {
 
 /// Memory is checked when the work runs, which is how a free that comes too early is caught.
 fn enqueue_access(stream: usize, address: usize, bytes: usize, touch: impl FnOnce() + Send + 'static) -> Status {
+    enqueue_checked(stream, move || memory::access(address, bytes, touch))
+}
+
+/// As in CUDA, work that fails makes every later call fail.
+pub(crate) fn enqueue_checked(stream: usize, work: impl FnOnce() -> Status + Send + 'static) -> Status {
     enqueue(stream, move || {
-        if let Err(code) = memory::access(address, bytes, touch) {
+        if let Err(code) = work() {
             CONTROL.lock().unwrap().sticky_error = Some(code);
         }
     })
@@ -59,15 +62,22 @@ fn enqueue_access(stream: usize, address: usize, bytes: usize, touch: impl FnOnc
 fn mark(stream: usize) -> Result<Reached, std::ffi::c_int> {
     let reached = Reached::default();
     let setter = reached.clone();
-    enqueue(stream, move || *setter.get_or_init(|| ())).map(|()| reached)
+    enqueue(stream, move || setter.set(Instant::now()).unwrap()).map(|()| reached)
 }
 
 fn recorded(event: usize) -> Result<Option<Reached>, std::ffi::c_int> {
-    queues().events.get(&event).cloned().ok_or(INVALID_HANDLE)
+    Ok(EVENTS.get(event, INVALID_HANDLE)?.1)
 }
 
 fn wait(point: Option<Reached>) {
-    point.iter().for_each(|point| *point.wait());
+    if let Some(point) = point {
+        point.wait();
+    }
+}
+
+pub(crate) fn finish(stream: usize) -> Status {
+    wait(Some(mark(stream)?));
+    in_context()
 }
 
 driver! {
@@ -85,8 +95,7 @@ driver! {
     }
 
     in_context fn cuStreamSynchronize(stream: usize) {
-        wait(Some(mark(stream)?));
-        context::in_context()
+        finish(stream)
     }
 
     in_context fn cuStreamWaitEvent(stream: usize, event: usize, flags: c_uint) {
@@ -96,15 +105,24 @@ driver! {
 
     in_context fn cuEventCreate(event: Out<usize>, flags: c_uint) {
         require(flags < 8, INVALID_VALUE)?;
-        let mut queues = queues();
-        let handle = queues.new_handle();
-        queues.events.insert(handle, None);
-        event.set(handle)
+        event.set(EVENTS.add((flags & 2 == 0, None)))
     }
 
     in_context fn cuEventRecord(event: usize, stream: usize) {
         let point = mark(stream)?;
-        queues().events.get_mut(&event).map(|recorded| *recorded = Some(point)).ok_or(INVALID_HANDLE)
+        EVENTS.change(event, INVALID_HANDLE, |(_, recorded)| *recorded = Some(point))
+    }
+
+    in_context fn cuEventQuery(event: usize) {
+        require(recorded(event)?.is_none_or(|point| point.get().is_some()), NOT_READY)
+    }
+
+    in_context fn cuEventElapsedTime(milliseconds: Out<f32>, start: usize, end: usize) {
+        let [start, end] = [start, end].map(|event| match EVENTS.get(event, INVALID_HANDLE)? {
+            (true, Some(point)) => point.get().copied().ok_or(NOT_READY),
+            _ => Err(INVALID_HANDLE),
+        });
+        milliseconds.set(end?.duration_since(start?).as_secs_f32() * 1e3)
     }
 
     in_context fn cuEventSynchronize(event: usize) {
@@ -113,7 +131,7 @@ driver! {
     }
 
     in_context fn cuEventDestroy_v2(event: usize) {
-        require(queues().events.remove(&event).is_some(), INVALID_HANDLE)
+        EVENTS.remove(event, INVALID_HANDLE)
     }
 
     in_context fn cuLaunchHostFunc(stream: usize, function: unsafe extern "C" fn(*mut c_void), data: usize) {
@@ -126,7 +144,15 @@ driver! {
         enqueue_access(stream, address, bytes, move || unsafe { (address as *mut u8).write_bytes(value, bytes) })
     }
 
+    // A copy from or to memory that is not pinned would not be asynchronous, so it is refused.
+    in_context fn cuMemcpyHtoDAsync_v2(address: usize, host: usize, bytes: usize, stream: usize) {
+        require(memory::is_pinned(host, bytes) && !memory::is_pinned(address, 1), INVALID_VALUE)?;
+        // SAFETY: It runs only while the destination is mapped, and the caller keeps the source until then.
+        enqueue_access(stream, address, bytes, move || unsafe { (address as *mut u8).copy_from(host as _, bytes) })
+    }
+
     in_context fn cuMemcpyDtoHAsync_v2(host: usize, address: usize, bytes: usize, stream: usize) {
+        require(memory::is_pinned(host, bytes) && !memory::is_pinned(address, 1), INVALID_VALUE)?;
         // SAFETY: It runs only while the source is mapped, and the caller keeps the destination until then.
         enqueue_access(stream, address, bytes, move || unsafe { (host as *mut u8).copy_from(address as _, bytes) })
     }

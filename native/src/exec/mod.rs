@@ -1,0 +1,31 @@
+//! Runs an ONNX model through our allocators, and records it. Internal to the command, its tests and benchmarks.
+//!
+//! A [`Plan`] places and orders the nodes. Each op is lowered to a few general kernels (`ops`, `kernel`), which the
+//! `cpu` or the `gpu` runs. A [`Session`] owns the memory, and runs the steps.
+#![allow(missing_docs)]
+
+mod context;
+pub(crate) mod cpu;
+mod data;
+mod feeds;
+pub(crate) mod gpu;
+mod journal;
+mod kernel;
+pub(crate) mod memory;
+mod model;
+mod ops;
+mod placement;
+mod plan;
+pub mod problem;
+mod session;
+mod sketch;
+mod view;
+
+pub use data::{Element, HostData};
+pub use feeds::feeds;
+pub use gpu::{Event, GpuDevice, libraries};
+pub use journal::Sink;
+pub use model::Model;
+pub use plan::Plan;
+pub use session::{Session, Settings};
+pub use sketch::Sketch;

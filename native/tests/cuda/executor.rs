@@ -1,0 +1,92 @@
+//! The executor on the stand-in driver.
+
+use crate::stand_in::{control, outstanding};
+use highwater::doctor::load_behind_a_slow_stream;
+use highwater::exec::{Element, GpuDevice, Session, Settings, Sketch};
+use highwater::tune::Chooser;
+
+fn loaded(model: &Sketch, capacity: Option<u64>) -> (Session, Vec<highwater::exec::HostData>) {
+    let settings = Settings {
+        gpu: Some(GpuDevice::open().unwrap()),
+        sink: Some(Box::new(|_| Ok(()))),
+        capacity,
+        releases_early: false,
+    };
+    let (mut session, inputs) = model.session(settings, Chooser::default()).unwrap();
+    session.load().unwrap();
+    (session, inputs)
+}
+
+fn transposes(side: i64, count: usize) -> Sketch {
+    let mut model = Sketch::default();
+    let input = model.input(Element::F32, &[side, side]);
+    let output = (0..count).fold(input, |value, _| model.op("Transpose", &[&value]));
+    model.output(&output);
+    model
+}
+
+#[test]
+#[ignore = "needs the stand-in driver"]
+fn results_are_corrupt_unless_the_device_holds_the_references() {
+    let gpu = GpuDevice::open().unwrap();
+    load_behind_a_slow_stream(&gpu, false).unwrap();
+    let corruption = load_behind_a_slow_stream(&gpu, true).unwrap_err().to_string();
+    assert!(corruption.contains("on the GPU"), "{corruption}");
+}
+
+#[test]
+#[ignore = "needs the stand-in driver"]
+fn the_host_does_not_wait_after_each_op_and_nothing_leaks() {
+    let before = outstanding();
+    let (mut session, inputs) = loaded(&transposes(8, 100), None);
+    let waits = || control!(b"standInWaits", extern "C" fn() -> u64,);
+    let earlier = waits();
+    assert_eq!(session.step(&inputs, false).unwrap()[0].values(), inputs[0].values());
+    assert!(waits() - earlier <= 4, "{} waits", waits() - earlier);
+    assert_eq!(session.stats().allocated_bytes, 0);
+    drop(session);
+    assert_eq!(outstanding(), before);
+}
+
+#[test]
+#[ignore = "needs the stand-in driver"]
+fn held_buffers_are_released_before_a_request_fails() {
+    let (mut session, inputs) = loaded(&transposes(512, 10), Some(2 << 20));
+    assert_eq!(session.step(&inputs, false).unwrap()[0].values(), inputs[0].values());
+}
+
+#[test]
+#[ignore = "needs the stand-in driver"]
+fn copies_surround_what_stays_on_the_host() {
+    let mut model = Sketch::default();
+    let (input, axis) = (model.input(Element::F32, &[4, 6]), model.integers(&[], &[0]));
+    let positive = model.op("Relu", &[&input]);
+    let (summed, shape) = (model.op("CumSum", &[&positive, &axis]), model.op("Shape", &[&positive]));
+    let same_shape = model.op("Abs", &[&shape]);
+    let (left, right) = (model.op("Neg", &[&summed]), model.op("Abs", &[&summed]));
+    let sum = model.op("Add", &[&left, &right]);
+    let output = model.op("Reshape", &[&sum, &same_shape]);
+    model.output(&output);
+    let (mut session, inputs) = loaded(&model, None);
+    session.step(&inputs, false).unwrap();
+    let recording = session.finish("run").unwrap().unwrap();
+
+    let graph = recording.graph().unwrap();
+    let on_host: Vec<_> = graph
+        .ops()
+        .filter(|(_, node)| node.device == "cpu" && !node.op.starts_with('_'))
+        .map(|(_, node)| &node.name)
+        .collect();
+    assert_eq!(on_host, [&summed, &shape, &same_shape]);
+    let sends = recording.executions().filter(|(node, _)| graph[*node].op.ends_with("Send"));
+    let mut sent: Vec<_> = sends
+        .map(|(node, run)| {
+            // Asynchronous or not, a copy lists its source and its destination, one in each allocator.
+            assert_eq!(run.references.iter().map(|it| it.buffer.allocator).sum::<u32>(), 1);
+            assert_eq!(run.references.iter().map(|it| it.requested_bytes).collect::<Vec<_>>(), [96, 96]);
+            (graph[node].op.as_str(), &graph[graph[node].inputs[0].node].name)
+        })
+        .collect();
+    sent.sort();
+    assert_eq!(sent, [("_HostSend", &summed), ("_HostSend", &input), ("_Send", &positive), ("_Send", &output)]);
+}
