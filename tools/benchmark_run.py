@@ -1,4 +1,4 @@
-"""Times `highwater run` beside ONNX Runtime, each on one thread, and what recording adds.
+"""Times `highwater run` beside ONNX Runtime, each on one thread, what recording adds, and what tuning gains.
 
 Run it with the tests' Python. The two take turns, so that a busy spell of the machine falls on both.
 """
@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import onnx
 import reference_models
@@ -17,6 +18,25 @@ from reference_models import Arrays
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 7
 STEPS = 5
+# Each falls back on the default where it does not apply. Direct convolution is many times slower than these.
+SINGLE_ALGORITHMS = {
+    "im2col and gemm": ["im2col-gemm", "pointwise-gemm"],
+    "im2col and rten": ["im2col-rten", "pointwise-rten"],
+    "Winograd": ["winograd"],
+}
+
+
+def report(arguments: list[str], folder: Path) -> Any:
+    command = [str(ROOT / "target/release/highwater"), "run", *arguments, "--threads=1", f"--steps={STEPS}", "--json"]
+    return json.loads(subprocess.check_output(command, cwd=folder))["recordings"][0]
+
+
+def step_seconds(arguments: list[str], folder: Path) -> float:
+    return float(report(arguments, folder)["time"]["steps"]["median_ns"]) / 1e9
+
+
+def tuned(recording: Any) -> int:
+    return sum(tuning["measured"] > 0 for tuning in recording["tuning"])
 
 
 def compare(name: str, model: onnx.ModelProto, inputs: Arrays, folder: Path) -> None:
@@ -29,9 +49,7 @@ def compare(name: str, model: onnx.ModelProto, inputs: Arrays, folder: Path) -> 
         return time.perf_counter() - started
 
     def ours() -> float:
-        flags = ["--threads", "1", "--steps", str(STEPS), "--json"]
-        printed = subprocess.check_output([ROOT / "target/release/highwater", "run", *arguments, *flags], cwd=folder)
-        return float(json.loads(printed)["recordings"][0]["time"]["steps"]["median_ns"]) / 1e9
+        return step_seconds([*arguments, "--tune", "off"], folder)
 
     theirs()
     rounds = [(ours(), statistics.median(theirs() for _ in range(STEPS))) for _ in range(ROUNDS)]
@@ -42,10 +60,22 @@ def compare(name: str, model: onnx.ModelProto, inputs: Arrays, folder: Path) -> 
     subprocess.run(["cargo", "bench", "--quiet", "--bench", "executor", "--", *files], cwd=ROOT, check=True)
 
 
+def compare_tuning(model: onnx.ModelProto, inputs: Arrays, folder: Path) -> None:
+    arguments = [*reference_models.save(model, inputs, folder), "--cache", str(folder / "tuning.json")]
+    started, first = time.perf_counter(), report(arguments, folder)
+    print(f"  the first run tunes {tuned(first)} shapes, and takes {time.perf_counter() - started:.0f} s")
+    print(f"  the second run tunes {tuned(report(arguments, folder))}")
+    for name, algorithms in SINGLE_ALGORITHMS.items():
+        forced = [*arguments, *(f"--algorithm={algorithm}" for algorithm in algorithms)]
+        ratios = [step_seconds(arguments, folder) / step_seconds(forced, folder) for _ in range(ROUNDS)]
+        print(f"  tuned, it takes {statistics.median(ratios):.2f} of the time with {name}", flush=True)
+
+
 def main() -> None:
     subprocess.run(["cargo", "build", "--quiet", "--release"], cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as folder:
         compare("ResNet-50", *reference_models.light("resnet50"), Path(folder))
+        compare_tuning(*reference_models.light("resnet50"), Path(folder))
         compare("MiniLM", *reference_models.minilm(), Path(folder))
 
 

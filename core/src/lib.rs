@@ -29,6 +29,7 @@ pub mod replay;
 pub mod report;
 mod table;
 pub mod tensor;
+pub mod tune;
 pub mod units;
 #[doc(hidden)]
 pub mod view;

@@ -6,6 +6,7 @@ use crate::cost::Execution;
 use crate::export::ChunkWriter;
 use crate::graph::{Graph, NodeId};
 use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, Span, SpanKind, Step, Symbol};
+use crate::tune::Tuning;
 use crate::{Basis, Format, Recording};
 use hashbrown::HashMap;
 use std::num::NonZeroU64;
@@ -90,6 +91,10 @@ impl RunLog {
     /// Logs what a node keeps from before the first step. It takes no time in any step.
     pub fn folded(&mut self, node: NodeId, execution: Execution) {
         self.recording.executions.push((node, execution));
+    }
+
+    pub fn tuned(&mut self, tuning: Tuning) {
+        self.recording.tuning.push(tuning);
     }
 
     pub fn begin_step(&mut self, is_warm_up: bool, time_ns: u64) {

@@ -64,9 +64,9 @@ pub(crate) fn growing_output(path: &Path, inputs: &[PathBuf]) -> Result<Sink> {
     }))
 }
 
-fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
+pub(crate) fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
     let is_input = path.is_file() && inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
-    ensure!(!is_input, "{}: this is one of the inputs; choose another name for the output", path.display());
+    ensure!(!is_input, "{}: this is one of the inputs; choose another name for what is written", path.display());
     Ok(())
 }
 

@@ -30,3 +30,8 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[test]
+fn no_two_flags_clash() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -22,7 +22,7 @@ def saved(model, inputs=None):
 
 def execute(model, inputs, device, *flags):
     """The outputs of one step, and the report."""
-    once = ["--steps", 1, "--warm-up", 0]
+    once = ["--steps", 1, "--warm-up", 0, *([] if "--tune" in flags else ["--tune", "off"])]
     [report] = ask("run", *saved(model, inputs), "--device", device, "--outputs", "got", *once, *flags)["recordings"]
     outputs = [onnx.load_tensor(f"got/output_{index}.pb") for index in range(len(model.graph.output))]
     return [numpy_helper.to_array(tensor) for tensor in outputs], report

@@ -12,7 +12,7 @@ from conftest import BINARY, FIXTURES, MLP, STAND_IN, ask, run
 from onnx import numpy_helper
 from running import execute, model_of, saved
 
-LLAMA = [FIXTURES / "onnx/llama.onnx.gz", "--dim", "batch=2", "--dim", "sequence=5"]
+LLAMA = [FIXTURES / "onnx/llama.onnx.gz", "--dim", "batch=2", "--dim", "sequence=5", "--tune", "off"]
 MIB = 1 << 20
 
 
@@ -38,7 +38,7 @@ def test_the_recording_gives_the_report_that_was_printed(device):
 
 
 def test_folding_aliases_and_reuse_keep_the_peak_low():
-    [report] = ask("run", *saved(chain()))["recordings"]
+    [report] = ask("run", *saved(chain()), "--tune", "off")["recordings"]
     [memory] = report["memory"]
     assert memory["peak"]["requested_bytes"] == 3 * MIB + 8
     assert {holder["op"] for holder in memory["live_at_peak"]["holders"]} == {"input", "MatMul", "initializer"}
@@ -90,7 +90,7 @@ def test_libraries_are_found_in_the_wheels_of_the_current_python(stand_in, tmp_p
 def test_doctor_passes_on_a_sound_gpu_and_fails_on_a_wrong_one(stand_in, monkeypatch):
     checks = ask("doctor")["checks"]
     assert {check["status"] for check in checks} == {"ok"}
-    assert {"allocator", "deferred release", "kernels", "whole model"} <= {check["name"] for check in checks}
+    assert {"allocator", "deferred release", "kernels", "tuning", "whole model"} <= {check["name"] for check in checks}
     monkeypatch.setenv("STAND_IN_PLANT", "1:wrong")
     assert "FAILED   kernels" in run("doctor", status=1).stdout.decode()
 
@@ -101,6 +101,13 @@ def test_running_out_of_memory_leaves_a_recording_that_says_so(device):
     assert "Expand" in said and "out of memory for 16.0 MiB" in said
     [oom] = ask("report", "model.highwater")["recordings"][0]["memory"][0]["ooms"]
     assert oom["requested_bytes"] == 16 * MIB
+
+
+def test_the_host_runs_only_so_far_ahead(stand_in):
+    body = "".join(f"big{at} = Expand(x, size) y{at} = Shape(big{at}) " for at in range(24))
+    model = model_of(f"g (float[1] x) => (int64[] y23) {{ {body} }}", {"size": np.array([2 * MIB])})
+    _, report = execute(model, {}, "cuda")
+    assert report["memory"][0]["peak"]["requested_bytes"] <= (64 + 16 + 1) * MIB
 
 
 def test_a_killed_run_still_opens():

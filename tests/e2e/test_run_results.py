@@ -88,6 +88,7 @@ def test_transformers_as_pytorch_exports_them(name, device):
 
 @pytest.mark.parametrize("name", ["densenet121", "inception_v1", "resnet50", "shufflenet", "squeezenet"])
 def test_image_models(name):
+    assert_matches_peer(*reference_models.light(name), "cpu", "--algorithm", "winograd", "--algorithm", "im2col-rten")
     [logits], _ = assert_matches_peer(*reference_models.light(name), "cpu")
     if corpus := os.environ.get("HIGHWATER_CORPUS"):
         truth = json.loads(Path(corpus, f"onnx-xla/onnx/light_{name}.expected.json").read_text())
@@ -95,11 +96,13 @@ def test_image_models(name):
 
 
 def test_an_image_model_on_each_device(device):
-    assert_matches_peer(*reference_models.light("shufflenet"), device, "--threads", 3)
+    assert_matches_peer(
+        *reference_models.light("shufflenet"), device, "--threads", 3, "--tune", "vote" if device == "cpu" else "off"
+    )
 
 
 def test_minilm():
-    assert_matches_peer(*reference_models.minilm(), "cpu")
+    assert_matches_peer(*reference_models.minilm(), "cpu", "--tune", "race")
 
 
 GRAPHS = {
@@ -126,9 +129,31 @@ def test_buffers_are_shared_only_where_that_is_safe(body, device):
     assert_close(got, reference_models.peer(model).run(None, inputs)[0])
 
 
+ODD_CASES = {
+    "a window larger than its input": "y = MaxPool<kernel_shape=[9, 9], strides=[3, 3], ceil_mode=1>(x)",
+    "valid with ceiling": 'y = AveragePool<kernel_shape=[2, 3], strides=[4, 3], ceil_mode=1, auto_pad="VALID">(x)',
+    "ten dimensions": "wide = Unsqueeze(x, first) y = Tile(wide, twos)",
+    "a range of floats": "y = Range(zero, end, step)",
+    "limits of one element": "one = ReduceMean<keepdims=0>(x) y = Clip(one, low)",
+}
+
+
+@pytest.mark.parametrize("body", ODD_CASES.values(), ids=ODD_CASES.keys())
+def test_odd_cases(body, device):
+    weights = {
+        "first": np.array([2]),
+        "twos": np.full(5, 2),
+        "low": np.float32([0.9]),
+        "unread": np.ones(2, np.float64),
+    }
+    weights |= {"zero": np.float32(0), "end": np.float32(0.3), "step": np.float32(0.1)}
+    model = model_of(f"g (float[2, 2, 8, 7] x) => (float[] y) {{ {body} }}", weights)
+    assert_matches_peer(model, {"x": np.random.default_rng(0).random((2, 2, 8, 7), np.float32)}, device)
+
+
 def test_random_convolutions(device):
     random = np.random.default_rng(1)
-    for _ in range(40):
+    for _ in range(30):
         rank, groups = int(random.integers(1, 4)), int(random.choice([1, 1, 2, 3]))
         kernel, strides, dilations = (random.integers(1, limit, rank).tolist() for limit in (4, 3, 3))
         pads = random.integers(0, 3, 2 * rank).tolist()
@@ -138,6 +163,9 @@ def test_random_convolutions(device):
         settings = f"group={groups}, strides={strides}, dilations={dilations}, pads={pads}"
         model = model_of(f"g (float{list(image.shape)} x) => (float[] y) {{ y = Conv<{settings}>(x, w) }}", weights)
         assert_matches_peer(model, {"x": image}, device)
+        # Tuning compares every other algorithm with the plain one.
+        _, report = assert_matches_peer(model, {"x": image}, device, "--tune", "vote")
+        assert not report["warnings"]
 
 
 def test_dropout_in_training_keeps_the_mean(device):

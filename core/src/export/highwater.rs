@@ -33,6 +33,7 @@ pub(crate) struct ChunkWriter {
     spans: usize,
     executions: usize,
     steps: usize,
+    tuning: usize,
     devices: Vec<DeviceWriter>,
 }
 
@@ -89,6 +90,7 @@ impl ChunkWriter {
         for ((device, writer), memory) in (1..).zip(&mut self.devices).zip(&recording.memory) {
             writer.catch_up(device, memory, &mut out);
         }
+        table!(tuning, &recording.tuning, |tuning| serde_json::to_string(tuning).expect("every key is a string"));
         table!(spans, &recording.spans, span);
         table!(executions, &recording.executions, |(node, run)| execution(*node, run));
         table!(steps, &recording.steps, |step| proto::Step {

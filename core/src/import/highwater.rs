@@ -126,6 +126,9 @@ impl Reader {
             let device = position(events.device, recording.memory.len())?.ok_or_else(dangling)?;
             rows.add_events(events, &mut recording.memory[device])?;
         }
+        for tuning in chunk.tuning {
+            recording.tuning.push(serde_json::from_str(&tuning).map_err(|error| Cause::malformed(error.to_string()))?);
+        }
         for span in chunk.spans {
             recording.spans.push(rows.span(&span)?);
         }

@@ -20,6 +20,7 @@ use crate::cost::Execution;
 use crate::graph::{Graph, NodeId};
 use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
 use crate::table::Table;
+use crate::tune::Tuning;
 use memory::AnnotationId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -152,6 +153,7 @@ pub struct Recording {
     /// False where one execution stands for all of a node's, with their largest costs.
     pub(crate) has_every_execution: bool,
     pub(crate) model_costs: Option<ModelCosts>,
+    pub(crate) tuning: Vec<Tuning>,
     pub(crate) warnings: Warnings,
 }
 
@@ -172,6 +174,7 @@ impl Recording {
             executions: Vec::new(),
             has_every_execution: true,
             model_costs: None,
+            tuning: Vec::new(),
             warnings: Warnings::default(),
         }
     }

@@ -8,6 +8,7 @@ pub use placement::{PlacedNode, Placement, TensorCopy};
 
 use crate::analysis::{holders, levels, ooms, time};
 use crate::recording::DeviceMemory;
+use crate::tune::Tuning;
 use crate::units::format_bytes;
 use crate::{Basis, Format, Recording, Warning};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,9 @@ pub struct Report {
     pub time: Time,
     /// The size of the graph, if there is one.
     pub graph: Option<GraphSize>,
+    /// Each problem for which a run chose an algorithm.
+    #[serde(default)]
+    pub tuning: Vec<Tuning>,
 }
 
 impl Report {
@@ -62,6 +66,7 @@ impl Report {
             warnings: recording.warnings().to_vec(),
             memory,
             time: time::time(recording),
+            tuning: recording.tuning.clone(),
             graph,
         }
     }

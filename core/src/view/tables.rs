@@ -2,6 +2,7 @@
 
 use crate::Basis;
 use crate::report::{Holder, Memory, Report};
+use crate::tune::Tuning;
 use crate::units::{format_bytes, format_count, format_ns, format_plural};
 
 pub struct Table {
@@ -51,7 +52,7 @@ pub fn model_costs(report: &Report) -> Option<String> {
         .map(|costs| format!("One run takes {costs}."))
 }
 
-pub fn steps(report: &Report) -> Option<String> {
+fn steps(report: &Report) -> Option<String> {
     let steps = report.time.steps.as_ref()?;
     let [median, fastest, slowest] = [steps.median_ns, steps.fastest_ns, steps.slowest_ns].map(format_ns);
     let spread = if steps.count > 1 {
@@ -62,6 +63,25 @@ pub fn steps(report: &Report) -> Option<String> {
     let warm_up = (steps.warm_up_count > 0)
         .then(|| format!(" Warm-up took {}, and counts for memory only.", format_ns(steps.warm_up_ns)));
     Some(format!("A step takes {median}{spread}.{}", warm_up.unwrap_or_default()))
+}
+
+fn tuning(report: &Report) -> Option<String> {
+    let count =
+        |is_counted: fn(&Tuning) -> bool| report.tuning.iter().filter(|tuning| is_counted(tuning)).count() as u64;
+    let (now, untuned) = (count(|it| it.measured > 0), count(|it| it.candidates.iter().all(|it| it.time_ns.is_none())));
+    let counts = [
+        (now, "tuned in this run"),
+        (count(|_| true).saturating_sub(now + untuned), "from the cache"),
+        (untuned, "not tuned"),
+    ];
+    let parts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, how)| format!("{count} {how}")).collect();
+    (!parts.is_empty()).then(|| format!("Shapes of convolutions and products: {}.", parts.join(", ")))
+}
+
+/// What is known of a run as a whole, a sentence or two each.
+pub fn overview(report: &Report) -> impl Iterator<Item = String> {
+    [model_costs(report), steps(report), tuning(report)].into_iter().flatten()
 }
 
 pub fn peak_moment(memory: &Memory) -> String {

@@ -15,5 +15,7 @@ mod replay;
 mod snapshots;
 mod support;
 mod tensorflow;
+mod tuning;
+mod tuning_simulation;
 mod units;
 mod views;

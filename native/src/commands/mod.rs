@@ -6,6 +6,7 @@ mod memtypes;
 mod replay;
 mod report;
 mod run;
+mod tune;
 mod view;
 
 pub(crate) use replay::Replayed;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     Memtypes(memtypes::Args),
     /// Run an ONNX model on the CPU or a GPU, and record its memory and time
     Run(run::Args),
+    /// Find the fastest algorithm for a convolution or a matrix product; show or merge tuning caches
+    Tune(tune::Args),
     /// Check this machine's GPU, driver and libraries from end to end
     Doctor(doctor::Args),
 }
@@ -60,7 +63,7 @@ impl Dims {
 struct Device {
     /// What to run on; cuda is the first visible GPU
     #[arg(long = "device", value_name = "DEVICE", default_value = "cpu")]
-    kind: Processor,
+    processor: Processor,
     /// How many threads the CPU's kernels use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -75,7 +78,7 @@ enum Processor {
 
 impl Device {
     fn is_gpu(&self) -> bool {
-        self.kind == Processor::Cuda
+        self.processor == Processor::Cuda
     }
 
     fn open(&self) -> Result<Option<Rc<GpuDevice>>> {
@@ -104,6 +107,7 @@ impl Command {
             Self::Replay(args) => replay::run(&args),
             Self::Memtypes(args) => memtypes::run(&args),
             Self::Run(args) => run::run(&args),
+            Self::Tune(args) => tune::run(&args),
             Self::Doctor(args) => doctor::run(&args),
         }
     }

@@ -1,12 +1,12 @@
-use super::{Device, Dims, Outcome};
+use super::{Device, Dims, Outcome, tune};
 use crate::{files, terminal};
 use anyhow::{Context, Result};
 use highwater::alloc::AllocError;
 use highwater::exec::{HostData, Model, Plan, Session, Settings, feeds};
-use highwater::tune::Chooser;
 use highwater_core::memory_types::DeviceKind;
 use highwater_core::report::{Report, Reports};
 use highwater_core::units::parse_size;
+use indicatif::ProgressBar;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -38,6 +38,11 @@ pub(crate) struct Args {
     /// Take at most this much memory from the device; exit with 1 if that is too little
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     capacity: Option<u64>,
+    #[command(flatten)]
+    tuning: tune::Options,
+    /// Tune nothing, and use this algorithm wherever it applies; may be repeated, the preferred one first
+    #[arg(long = "algorithm", value_name = "NAME")]
+    algorithms: Vec<String>,
     /// Where to write the recording [default: the model's name with .highwater, in this folder]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
@@ -70,8 +75,16 @@ fn execute(args: &Args) -> Result<Outcome> {
     }
 
     let settings = Settings { gpu, sink, capacity: args.capacity, ..Settings::default() };
-    let mut session = Session::new(plan, settings, Chooser::default())?;
-    let results = run_steps(args, &mut session, &inputs).with_context(|| name.clone());
+    let (mut chooser, progress) = (args.tuning.chooser(&sources)?, terminal::progress("First step", plan.products()));
+    let bar = progress.clone();
+    chooser.forced.clone_from(&args.algorithms);
+    chooser.observer = Box::new(move |problem| match problem {
+        Some(problem) => bar.set_message(format!("tuning {problem}")),
+        None if bar.is_finished() => {}
+        None => bar.inc(1),
+    });
+    let mut session = Session::new(plan, settings, chooser)?;
+    let results = run_steps(args, &mut session, &inputs, &progress).with_context(|| name.clone());
     let ran_out = results.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(AllocError::OutOfMemory(_))));
     // A run that ran out of memory is worth reading.
     let results = if ran_out { results } else { Ok(results?) };
@@ -83,6 +96,12 @@ fn execute(args: &Args) -> Result<Outcome> {
         }
     }
     let report = Report::of(&recording);
+    let offered = || report.tuning.iter().flat_map(|tuning| &tuning.candidates);
+    for name in args.algorithms.iter().filter(|name| offered().all(|candidate| candidate.name != **name)) {
+        terminal::complain(&format!(
+            "{name} applies to nothing in this model; `highwater tune show` lists the recording's algorithms"
+        ));
+    }
     if args.json && !files::is_standard(&output) {
         files::write_json(&Reports::from_iter([report]))?;
     } else if !files::is_standard(&output) {
@@ -104,10 +123,14 @@ fn default_output(model: &Path) -> PathBuf {
     Path::new(stem).with_added_extension("highwater")
 }
 
-fn run_steps(args: &Args, session: &mut Session, inputs: &[HostData]) -> Result<Vec<HostData>> {
+/// The first step does the tuning, and has a bar of its own.
+fn run_steps(args: &Args, session: &mut Session, inputs: &[HostData], first: &ProgressBar) -> Result<Vec<HostData>> {
+    let results = session.load().and_then(|()| session.step(inputs, args.warm_up > 0));
+    first.finish_and_clear();
     let total = u64::from(args.warm_up) + u64::from(args.steps);
-    let progress = terminal::progress("Running steps", total);
-    session.load()?;
-    (0..total)
-        .try_fold(Vec::new(), |_, step| session.step(inputs, step < args.warm_up.into()).inspect(|_| progress.inc(1)))
+    let progress = terminal::progress("Steps", total);
+    (1..total).try_fold(results?, |_, step| {
+        progress.set_position(step);
+        session.step(inputs, step < args.warm_up.into())
+    })
 }

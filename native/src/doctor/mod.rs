@@ -3,6 +3,7 @@
 
 mod allocator;
 mod models;
+mod tuning;
 
 use crate::cuda::driver::call;
 use crate::exec::{GpuDevice, HostData, Settings, Sketch};
@@ -19,10 +20,11 @@ const TOLERANCE: f64 = 1e-4;
 /// Gives what it found, in words.
 pub type Check = fn(&Rc<GpuDevice>) -> Result<String>;
 
-pub const CHECKS: [(&str, Check); 4] = [
+pub const CHECKS: [(&str, Check); 5] = [
     ("allocator", allocator::check),
     ("deferred release", deferred_release),
     ("kernels", kernels),
+    ("tuning", tuning::check),
     ("whole model", whole_model),
 ];
 
@@ -59,7 +61,7 @@ pub fn load_behind_a_slow_stream(gpu: &Rc<GpuDevice>, releases_early: bool) -> R
     let delay = || unsafe { call!(cuLaunchHostFunc(gpu.stream().0 as _, Some(sleep), std::ptr::null_mut())) };
     gpu.gpu().in_context(delay)?;
     session.load()?;
-    compare(&session.step(&inputs, false)?, &model.run(Settings::default())?).map(drop)
+    compare(&session.step(&inputs, false)?, &model.run(Settings::default(), &[])?).map(drop)
 }
 
 fn deferred_release(gpu: &Rc<GpuDevice>) -> Result<String> {
@@ -71,7 +73,10 @@ fn deferred_release(gpu: &Rc<GpuDevice>) -> Result<String> {
 
 fn kernels(gpu: &Rc<GpuDevice>) -> Result<String> {
     let cases = models::single_ops();
-    let check = |model: &Sketch| compare(&model.run(on(gpu))?, &model.run(Settings::default())?);
+    let check = |model: &Sketch| {
+        let want = model.run(Settings::default(), &[])?;
+        anyhow::Ok(compare(&model.run(on(gpu), &[])?, &want)?.max(compare(&model.run(on(gpu), &["plain"])?, &want)?))
+    };
     let errors = cases.iter().map(|(name, model)| check(model).with_context(|| name.clone()));
     let (passed, failed): (Vec<_>, Vec<_>) = errors.partition(Result::is_ok);
     let failed: Vec<_> = failed.into_iter().filter_map(|error| Some(format!("{:#}", error.err()?))).collect();
@@ -85,7 +90,7 @@ fn whole_model(gpu: &Rc<GpuDevice>) -> Result<String> {
     let (mut session, inputs) =
         model.session(Settings { sink: Some(Box::new(|_| Ok(()))), ..on(gpu) }, Chooser::default())?;
     session.load()?;
-    let (persistent, want, mut worst) = (session.stats().allocated_bytes, model.run(Settings::default())?, 0.0);
+    let (persistent, want, mut worst) = (session.stats().allocated_bytes, model.run(Settings::default(), &[])?, 0.0);
     for step in 0..4 {
         worst = compare(&session.step(&inputs, step == 0)?, &want)?.max(worst);
     }

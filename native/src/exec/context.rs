@@ -3,12 +3,13 @@
 use super::cpu;
 use super::data::Element;
 use super::gpu::{Event, GpuDevice};
+use super::journal::Journal;
 use super::kernel::{Addresses, Kernel};
 use super::memory::{Memory, Space, Tensor};
 use super::ops::{Buffer, Program, Role};
 use super::problem::{Operands, Problem};
 use crate::alloc::{AllocError, Annotation};
-use crate::tune::Chooser;
+use crate::tune::{Choice, Chooser};
 use anyhow::Result;
 use highwater_core::graph::NodeId;
 use highwater_core::references::{DeferredRelease, UniqueReferences};
@@ -21,6 +22,7 @@ pub(super) struct Devices {
     /// With a GPU it is pinned, so that copies can run on the stream.
     pub(super) host: Space,
     pub(super) chooser: Chooser,
+    pub(super) journal: Rc<Journal>,
 }
 
 pub(super) struct GpuSide {
@@ -34,6 +36,8 @@ pub(super) struct Queued {
     pub(super) name: String,
     pub(super) is_copy: bool,
     pub(super) start: Event,
+    /// How long the journal's clock had stood still by then, which the GPU's did not.
+    pub(super) paused_ns: u64,
 }
 
 pub(super) struct Context {
@@ -49,6 +53,23 @@ impl Devices {
         self.gpu.as_ref().filter(|_| is_on_gpu).map_or(&self.host, |gpu| &gpu.space)
     }
 
+    /// Tunes a problem the first time that it is met.
+    fn choice(&mut self, problem: &Problem, gpu: Option<&Rc<GpuDevice>>) -> Result<Rc<Choice>> {
+        if let Some(known) = self.chooser.recall(problem, gpu.is_some()) {
+            return Ok(known);
+        }
+        gpu.iter().try_for_each(|gpu| gpu.synchronize())?;
+        let (choice, tuning) = self.journal.pause(|| self.chooser.choose(problem, gpu))?;
+        self.journal.write(|log, _| log.tuned(tuning));
+        self.log_warnings();
+        Ok(choice)
+    }
+
+    pub(super) fn log_warnings(&mut self) {
+        let warnings = self.chooser.take_warnings();
+        self.journal.write(|log, _| warnings.iter().for_each(|(code, message)| log.warn(code, message)));
+    }
+
     fn gpu(&self, is_on_gpu: bool) -> Option<Rc<GpuDevice>> {
         self.gpu.as_ref().filter(|_| is_on_gpu).map(|gpu| gpu.device.clone())
     }
@@ -59,7 +80,7 @@ impl Context {
         Self { node, references: UniqueReferences::default(), temporary_bytes: 0, queued: None }
     }
 
-    /// When memory is short, it first waits for what is held only for the GPU's stream.
+    /// A failure ends the run, and so is in the recording.
     pub(super) fn allocate(
         &mut self,
         devices: &mut Devices,
@@ -67,31 +88,35 @@ impl Context {
         buffer: &Buffer,
         is_on_gpu: bool,
     ) -> Result<Tensor> {
-        let mut result = self.try_allocate(devices, owner, buffer, is_on_gpu);
-        if let (Err(AllocError::OutOfMemory(_)), Some(gpu)) = (&result, &mut devices.gpu)
-            && gpu.held.release_all()?
-        {
-            result = self.try_allocate(devices, owner, buffer, is_on_gpu);
-        }
+        let result = self.try_allocate(devices, owner, buffer, is_on_gpu)?;
         Ok(result.inspect_err(|error| devices.space(is_on_gpu).give_up(error))?)
     }
 
+    /// Memory that is held only for the GPU's stream is as good as free, so it waits for that before it fails.
     fn try_allocate(
         &mut self,
-        devices: &Devices,
+        devices: &mut Devices,
         owner: NodeId,
         buffer: &Buffer,
         is_on_gpu: bool,
-    ) -> Result<Tensor, AllocError> {
+    ) -> Result<Result<Tensor, AllocError>> {
         let Buffer { role, element, dims } = buffer;
         let bytes = dims.iter().product::<i64>() as u64 * element.bytes() as u64;
         let region = if *role == Role::Temporary { "temp" } else { "output" };
         let describe = || Annotation::tensor(region, element.dtype(), Shape::new(dims.iter().copied()));
-        let memory = (bytes > 0).then(|| devices.space(is_on_gpu).allocate(bytes, owner, describe)).transpose()?;
-        let tensor = Tensor::new(*element, dims, is_on_gpu, memory);
-        self.temporary_bytes += if *role == Role::Temporary { bytes } else { 0 };
-        self.references.add(&tensor);
-        Ok(tensor)
+        let take = |devices: &Devices| {
+            (bytes > 0).then(|| devices.space(is_on_gpu).allocate(bytes, owner, describe)).transpose()
+        };
+        let mut memory = take(devices);
+        if let (Err(AllocError::OutOfMemory(_)), Some(gpu)) = (&memory, &mut devices.gpu)
+            && gpu.held.release_all()?
+        {
+            memory = take(devices);
+        }
+        Ok(memory.map(|memory| Tensor::new(*element, dims, is_on_gpu, memory)).inspect(|tensor| {
+            self.temporary_bytes += if *role == Role::Temporary { bytes } else { 0 };
+            self.references.add(tensor);
+        }))
     }
 
     /// Runs an op, and gives its outputs. `inputs` are by position.
@@ -129,7 +154,7 @@ impl Context {
                     self.multiply(devices, problem, &views.each_ref().map(|view| addresses.of(view)), is_on_gpu)?
                 }
                 (_, Some(gpu)) => {
-                    self.begin_queueing(gpu)?;
+                    self.begin_queueing(gpu, &devices.journal)?;
                     // SAFETY: The buffers are those that the program was lowered for, and the device will hold them.
                     let name = unsafe { gpu.launch(kernel, addresses, self.node) }?;
                     self.queued
@@ -147,17 +172,22 @@ impl Context {
     /// Scratch is only nice to have: without it, the best algorithm that needs none runs instead.
     fn multiply(&mut self, devices: &mut Devices, problem: &Problem, operands: &[u64], is_on_gpu: bool) -> Result<()> {
         let gpu = devices.gpu(is_on_gpu);
-        let choice = devices.chooser.choose(problem, gpu.as_ref())?;
+        let choice = devices.choice(problem, gpu.as_ref())?;
         let wanted =
-            Buffer { role: Role::Temporary, element: Element::Bool, dims: vec![choice.fastest().scratch_bytes as i64] };
+            Buffer { role: Role::Temporary, element: Element::Bool, dims: vec![choice.fastest.scratch_bytes as i64] };
         let (candidate, scratch) =
-            match (self.try_allocate(devices, self.node, &wanted, is_on_gpu), choice.without_scratch()) {
-                (Ok(scratch), _) => (choice.fastest(), scratch.address()),
-                (Err(AllocError::OutOfMemory(_)), Some(frugal)) => (frugal, 0),
-                (Err(_), _) => (choice.fastest(), self.allocate(devices, self.node, &wanted, is_on_gpu)?.address()),
+            match (self.try_allocate(devices, self.node, &wanted, is_on_gpu)?, &choice.without_scratch) {
+                (Ok(scratch), _) => (&choice.fastest, scratch.address()),
+                (Err(AllocError::OutOfMemory(_)), Some(frugal)) => {
+                    let message =
+                        "Memory was too short for some algorithms' scratch, so slower ones ran in their place.";
+                    devices.journal.write(|log, _| log.warn("no-scratch", message));
+                    (frugal, 0)
+                }
+                (Err(_), _) => (&choice.fastest, self.allocate(devices, self.node, &wanted, is_on_gpu)?.address()),
             };
         if let Some(gpu) = gpu {
-            self.begin_queueing(&gpu)?.name.clone_from(&candidate.name);
+            self.begin_queueing(&gpu, &devices.journal)?.name.clone_from(&candidate.name);
         }
         // SAFETY: Lowering checked the operands' sizes, the output is new, and the context holds them all.
         candidate.run(&unsafe { Operands::new(operands, scratch) })
@@ -169,7 +199,7 @@ impl Context {
         let buffer = Buffer { role: Role::Output, element: source.element, dims: source.dims.to_vec() };
         let copy = self.allocate(devices, owner, &buffer, !source.is_on_gpu)?;
         if let Some(gpu) = devices.gpu(source.bytes() > 0) {
-            let queued = self.begin_queueing(&gpu)?;
+            let queued = self.begin_queueing(&gpu, &devices.journal)?;
             (queued.is_copy, queued.name) =
                 (true, if copy.is_on_gpu { "Memcpy HtoD" } else { "Memcpy DtoH" }.to_owned());
             // SAFETY: Both have these bytes, the host's are pinned, and the device will hold them.
@@ -178,10 +208,10 @@ impl Context {
         Ok(copy)
     }
 
-    fn begin_queueing(&mut self, gpu: &GpuDevice) -> Result<&mut Queued> {
+    fn begin_queueing(&mut self, gpu: &GpuDevice, journal: &Journal) -> Result<&mut Queued> {
         let queued = match self.queued.take() {
             Some(queued) => queued,
-            None => Queued { name: String::new(), is_copy: false, start: gpu.mark()? },
+            None => Queued { name: String::new(), is_copy: false, start: gpu.mark()?, paused_ns: journal.paused_ns() },
         };
         Ok(self.queued.insert(queued))
     }

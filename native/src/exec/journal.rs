@@ -6,7 +6,7 @@ use highwater_core::live::RunLog;
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-/// The most that a killed run loses, beyond the op that it was in.
+/// How often allocations are written out within a step. Its times follow when it ends.
 const FLUSH_NS: u64 = 250_000_000;
 
 /// Takes the recording's bytes, in order.
@@ -16,12 +16,13 @@ pub(crate) struct Journal {
     /// `None` if nothing is recorded.
     open: RefCell<Option<(RunLog, Sink)>>,
     started: Instant,
+    paused_ns: Cell<u64>,
     flushed_ns: Cell<u64>,
 }
 
 impl Journal {
     pub(crate) fn new(open: Option<(RunLog, Sink)>) -> Self {
-        Self { open: RefCell::new(open), started: Instant::now(), flushed_ns: Cell::new(0) }
+        Self { open: RefCell::new(open), started: Instant::now(), paused_ns: Cell::new(0), flushed_ns: Cell::new(0) }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -29,7 +30,18 @@ impl Journal {
     }
 
     pub(super) fn now_ns(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
+        self.started.elapsed().as_nanos() as u64 - self.paused_ns.get()
+    }
+
+    /// Stops the clock for work that is no part of the model.
+    pub(super) fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (before_ns, result) = (self.now_ns(), work());
+        self.paused_ns.set(self.paused_ns.get() + self.now_ns() - before_ns);
+        result
+    }
+
+    pub(super) fn paused_ns(&self) -> u64 {
+        self.paused_ns.get()
     }
 
     /// Gives `entry` the log and the time.

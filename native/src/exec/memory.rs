@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
 /// What cuBLASLt assumes unless it is told otherwise.
-const ALIGNMENT: u64 = 256;
+pub(crate) const ALIGNMENT: u64 = 256;
 
 /// The size of this machine's memory, or of the container's share of it.
 pub(crate) fn host_bytes() -> u64 {

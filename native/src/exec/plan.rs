@@ -11,7 +11,7 @@ use highwater_core::import::onnx;
 use highwater_core::memory_types::DeviceKind;
 use highwater_core::units::format_plural;
 use highwater_proto::onnx::{NodeProto, TensorProto};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -47,7 +47,7 @@ pub struct Plan {
     /// By node, as are the places.
     pub(super) actions: Vec<Action>,
     pub(super) places: Vec<Place>,
-    /// Without the weights that nothing reads.
+    /// Without the constants that nothing reads.
     pub(super) order: Vec<NodeId>,
     pub(super) warnings: Vec<(&'static str, String)>,
     weight_files: Vec<PathBuf>,
@@ -63,7 +63,9 @@ impl Plan {
             let element = reader.supported("inputs", element_of(input));
             reader.add(boundary(&input.name, "input"), Action::Input(position), [(input.name.clone(), element)]);
         }
-        for weight in model.graph.initializer {
+        let outputs = model.graph.output.iter().map(|output| &output.name);
+        let read: HashSet<&String> = model.graph.node.iter().flat_map(|node| &node.input).chain(outputs).collect();
+        for weight in model.graph.initializer.into_iter().filter(|weight| read.contains(&weight.name)) {
             reader.add_weight(boundary(&weight.name, "initializer"), weight.name.clone(), weight)?;
         }
         (0..).zip(model.graph.node).try_for_each(|(index, node)| reader.add_op(index, node))?;
@@ -84,6 +86,11 @@ impl Plan {
         let newer = format!("The model uses opset {opset}. Its ops were run as opset {newest} defines them.");
         let warnings = Vec::from_iter((opset > *newest).then_some(("newer-opset", newer)));
         Ok(Self { order: order(&graph, &actions), graph, opset, actions, places, warnings, weight_files })
+    }
+
+    /// How many convolutions and matrix products there are.
+    pub fn products(&self) -> u64 {
+        self.graph.ops().filter(|(_, node)| matches!(node.op.as_str(), "Conv" | "Gemm" | "MatMul")).count() as u64
     }
 
     /// The other files that the model reads.
@@ -146,7 +153,8 @@ impl Reader {
 
     fn add_op(&mut self, index: u64, mut proto: NodeProto) -> Result<()> {
         let node = Node::new(onnx::node_name(&proto, index), &proto.op_type);
-        while proto.output.pop_if(|name| name.is_empty()).is_some() {}
+        // The number of a split's outputs says how it cuts.
+        while proto.output.pop_if(|name| name.is_empty() && proto.op_type != "Split").is_some() {}
         if let ([name], "Constant", true) = (&proto.output.clone()[..], &*proto.op_type, ops::is_standard(&proto)) {
             return self.add_weight(with_edges(node, NodeKind::Constant, Vec::new()), name.clone(), constant(proto));
         }

@@ -98,7 +98,7 @@ impl Session {
             values: plan.graph.nodes().map(|(_, node)| vec![(None, 0); node.outputs.len()]).collect(),
             lowered: plan.graph.nodes().map(|_| None).collect(),
             plan: Rc::new(plan),
-            devices: Devices { gpu, host, chooser },
+            devices: Devices { gpu, host, chooser, journal: journal.clone() },
             journal,
             releases_early: settings.releases_early,
             reads,
@@ -110,6 +110,7 @@ impl Session {
 
     /// Loads the weights and folds what follows from them. What the steps will read stays in memory.
     pub fn load(&mut self) -> Result<()> {
+        self.devices.log_warnings();
         self.run_nodes(true, &[])?;
         let kept = self.values.iter().flatten().filter_map(|(tensor, _)| tensor.as_ref()?.memory());
         let mut unclaimed: HashSet<_> = kept.map(|memory| identity(&memory.describe())).collect();
@@ -129,11 +130,12 @@ impl Session {
         let origin = self.devices.gpu.as_ref().map(|gpu| gpu.device.mark()).transpose()?;
         origin.iter().try_for_each(Fence::wait)?;
         let origin_ns = self.journal.now_ns();
+        let origin = origin.map(|event| (event, origin_ns + self.journal.paused_ns()));
         self.journal.write(|log, _| log.begin_step(is_warm_up, origin_ns));
 
         let ran = self.run_nodes(false, feeds);
         let end_ns = self.journal.now_ns();
-        let logged = self.log_finished(origin.as_ref(), origin_ns);
+        let logged = self.log_finished(origin.as_ref());
         ran.and(logged)?;
         self.journal.write(|log, _| log.end_step(end_ns));
 
@@ -296,19 +298,25 @@ impl Session {
             execution.temporary_bytes = temporary_bytes;
             self.finished.push(Finished { node, execution, host_ns, queued: queued.zip(end.clone()) });
         }
-        if let (Some(gpu), Some(end), false) = (&mut self.devices.gpu, end, self.releases_early) {
+        let Some(gpu) = self.devices.gpu.as_mut().filter(|_| !self.releases_early) else { return Ok(()) };
+        // A node that queued nothing may still free what earlier work uses, and that counts towards the limit too.
+        let frees_held = used().any(|(memory, is_last)| is_last && Rc::strong_count(memory) > 1);
+        if let Some(end) = end.map(Ok).or_else(|| frees_held.then(|| gpu.device.mark())).transpose()? {
             let last_bytes = used().filter(|(_, is_last)| *is_last).map(|(memory, _)| memory.bytes()).sum();
             gpu.held.hold(end, used().map(|(memory, _)| memory.clone()).collect(), last_bytes)?;
         }
         Ok(())
     }
 
-    fn log_finished(&mut self, origin: Option<&Event>, origin_ns: u64) -> Result<()> {
+    /// The origin's time is by a clock that never stood still.
+    fn log_finished(&mut self, origin: Option<&(Event, u64)>) -> Result<()> {
         for Finished { node, execution, host_ns, queued } in self.finished.drain(..) {
-            let work = queued.as_ref().zip(origin).map(|((Queued { name, is_copy, start }, end), origin)| {
-                let start_ns = origin_ns + start.ns_since(origin)?;
-                anyhow::Ok(GpuWork { name, is_copy: *is_copy, time_ns: start_ns..start_ns + end.ns_since(start)? })
-            });
+            let work = queued.as_ref().zip(origin).map(
+                |((Queued { name, is_copy, start, paused_ns }, end), (origin, origin_ns))| {
+                    let start_ns = (origin_ns + start.ns_since(origin)?).saturating_sub(*paused_ns);
+                    anyhow::Ok(GpuWork { name, is_copy: *is_copy, time_ns: start_ns..start_ns + end.ns_since(start)? })
+                },
+            );
             let work = work.transpose()?;
             self.journal.write(|log, _| log.executed(node, execution, host_ns, work));
         }

@@ -98,9 +98,11 @@ impl Sketch {
         Ok((Session::new(plan, settings, chooser)?, inputs))
     }
 
-    /// The outputs of one step.
-    pub fn run(&self, settings: Settings) -> Result<Vec<HostData>> {
-        let (mut session, inputs) = self.session(settings, Chooser::default())?;
+    /// The outputs of one step, with these algorithms wherever they apply.
+    pub fn run(&self, settings: Settings, algorithms: &[&str]) -> Result<Vec<HostData>> {
+        let mut chooser = Chooser::default();
+        chooser.forced = algorithms.iter().map(|name| (*name).to_owned()).collect();
+        let (mut session, inputs) = self.session(settings, chooser)?;
         session.load()?;
         session.step(&inputs, false)
     }

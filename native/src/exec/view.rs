@@ -154,7 +154,7 @@ impl View {
         if length != 0 {
             let last = start.checked_add((length - 1).checked_mul(step)?)?;
             (length > 0 && inside.contains(&start) && inside.contains(&last)).then_some(())?;
-            view.offset += start * self.strides[axis];
+            view.offset = view.offset.wrapping_add(start.wrapping_mul(self.strides[axis]));
             view.strides[axis] *= if length > 1 { step } else { 1 };
         }
         Some(view)

@@ -4,10 +4,12 @@ mod placement;
 mod plot;
 mod replay;
 mod report;
+mod tuning;
 
 pub(crate) use placement::placement;
 pub(crate) use replay::replay;
 pub(crate) use report::report;
+pub(crate) use tuning::tuning;
 
 use highwater_core::Warning;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -24,6 +26,13 @@ pub(crate) fn progress(what: &'static str, length: u64) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {wide_msg}").expect("the template is sound");
     ProgressBar::new(length).with_style(style).with_prefix(what).with_finish(ProgressFinish::AndClear)
+}
+
+/// Likewise, for work of unknown length.
+pub(crate) fn spinner(what: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(250));
+    spinner
 }
 
 fn printable(text: &str) -> String {

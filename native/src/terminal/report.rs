@@ -17,7 +17,7 @@ pub(crate) fn report(recording: &Recording, report: &Report, device: Option<usiz
     let nodes = report.graph.as_ref().map(|graph| format!(", {}", format_plural(graph.nodes, "node")));
     screen.paragraph("", &format!("{} ({}{})", report.file, report.format, nodes.unwrap_or_default()));
 
-    [tables::model_costs(report), tables::steps(report)].iter().flatten().for_each(|costs| screen.paragraph("", costs));
+    tables::overview(report).for_each(|fact| screen.paragraph("", &fact));
     if let Some(device) = device {
         memory(&mut screen, recording, &report.memory[device], device);
         other_devices(&mut screen, report, device);

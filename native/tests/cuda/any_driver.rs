@@ -4,6 +4,7 @@ use crate::support::{MIB, assert_filled, delay, fill, synchronize, take};
 use cudarc::driver::sys::CUresult::CUDA_SUCCESS;
 use highwater::alloc::{AllocError, Allocation, Allocator, Policy, Pool, PoolAllocator, Request, Stream};
 use highwater::cuda::{DeviceMemory, Gpu};
+use highwater::exec::GpuDevice;
 use std::sync::Arc;
 
 fn limited(gpu: &Arc<Gpu>, policy: &Policy, bytes: u64) -> PoolAllocator<DeviceMemory> {
@@ -95,4 +96,16 @@ fn a_stream_that_the_gpu_does_not_know_never_reaches_the_driver() {
     drop(take(&allocator, 1, Stream::default()));
     allocator.trim().unwrap();
     assert_eq!(allocator.stats().unwrap().reserved_bytes, 0);
+}
+
+#[test]
+#[ignore = "needs a CUDA driver"]
+fn planted_kernels_lose() {
+    let device = GpuDevice::open().unwrap();
+    let (gpu, stream) = (device.gpu().clone(), device.stream());
+    crate::planted::all_lose(Some(&device), move |address| {
+        // SAFETY: The planted addresses are all within the redzones.
+        let zero = || unsafe { cudarc::driver::sys::cuMemsetD8Async(address, 0, 1, stream.0 as _) };
+        assert_eq!(crate::support::status(&gpu, zero), CUDA_SUCCESS);
+    });
 }

@@ -2,5 +2,7 @@
 
 mod any_driver;
 mod executor;
+#[path = "../planted/mod.rs"]
+mod planted;
 mod stand_in;
 mod support;

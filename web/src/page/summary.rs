@@ -19,8 +19,7 @@ pub(super) fn Summary(document: Document, report: Arc<Report>) -> impl IntoView 
     let name = |memory: &Memory| format!("{}: {}", memory.device, format_bytes(memory.peak.in_use().unwrap_or(0)));
     let devices = (report.memory.len() > 1).then(|| select("Device", report.memory.iter().map(name).collect(), device));
     let times = tables::times(&report).into_iter().map(table).collect_view();
-    let costs = [tables::model_costs(&report), tables::steps(&report)].into_iter().flatten();
-    let costs = costs.map(|costs| view! { <section>{costs}</section> }).collect_view();
+    let costs = tables::overview(&report).map(|costs| view! { <section>{costs}</section> }).collect_view();
     let memory = move || {
         let memory = report.memory.get(device.get());
         let warnings =

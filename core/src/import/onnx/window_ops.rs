@@ -42,15 +42,15 @@ fn slide(op: &Op, channels: i64, kernel: &[i64]) -> Option<Tensor> {
             (setting("strides", at, 1)?, (bounded(kernel[at], 1)? - 1) * setting("dilations", at, 1)? + 1);
         let (before, after) = match padding {
             b"SAME_UPPER" | b"SAME_LOWER" => return Some((length + stride - 1) / stride),
-            b"VALID" => return (*length >= span).then(|| (length - span) / stride + 1),
+            b"VALID" => (0, 0),
             _ => (setting("pads", at, 0)?, setting("pads", at + kernel.len(), 0)?),
         };
-        let room = Some(length + before + after - span).filter(|room| *room >= 0)?;
+        let room = length + before + after - span;
         if op.int("ceil_mode", 0) == 0 {
-            return Some(room / stride + 1);
+            return (room >= 0).then(|| room / stride + 1);
         }
         // A window that would start in the far padding is left out.
-        let last = (room + stride - 1) / stride;
+        let last = Some(room + stride - 1).filter(|reach| *reach >= 0)? / stride;
         Some(last + i64::from(last * stride < length + before))
     };
     let lengths = input.dims[2..].iter().enumerate().map(length);

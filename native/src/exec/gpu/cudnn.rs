@@ -5,7 +5,7 @@ use super::libraries;
 use crate::alloc::Stream;
 use crate::cuda::Gpu;
 use crate::exec::problem::{Axis, Candidate, Convolution, Kind, Operands, Precision};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cudarc::cudnn::sys::{
     self, cudnnConvolutionBwdDataAlgo_t as Data, cudnnConvolutionBwdFilterAlgo_t as Filter,
     cudnnConvolutionFwdAlgo_t as Forward,
@@ -125,8 +125,8 @@ impl Cudnn {
         ensure!(axes.iter().all(|axis| axis.before == axis.after), "cuDNN pads both ends alike");
         let list = |outer: &[usize], side: fn(&Axis) -> usize| -> Result<Vec<i32>> {
             let sizes: Vec<usize> = outer.iter().copied().chain(axes.iter().map(side)).collect();
-            i32::try_from(sizes.iter().fold(1usize, |count, size| count.saturating_mul(*size)))
-                .context("cuDNN takes at most 2^31 elements")?;
+            let count = sizes.iter().fold(1usize, |count, size| count.saturating_mul(*size));
+            ensure!(outer.is_empty() || i32::try_from(count).is_ok(), "cuDNN takes at most 2^31 elements");
             sizes.into_iter().map(|size| Ok(size.try_into()?)).collect()
         };
         // By default, newer cards would round float32 inputs to TF32.

@@ -380,3 +380,19 @@ KERNEL(multiply, Product) {
     put(p.precision, p.output, index, total);
   }
 }
+
+// Redzones. Each warp writes its own count, and the host adds those up.
+
+struct Count { i64 counts, address, bytes, value; };
+
+KERNEL(count_others, Count) {
+  float others = 0;
+  i64 first = p.address / 8 * 8, end = p.address + p.bytes;
+  FOR_EACH_THREAD(word, (end - first + 7) / 8) {
+    i64 start = first + word * 8;
+    if (start >= p.address && start + 8 <= end && at<u64>(start, 0) == p.value * 0x0101010101010101ull) continue;
+    for (i64 byte = start; byte < start + 8; byte++) others += byte >= p.address && byte < end && at<unsigned char>(byte, 0) != p.value;
+  }
+  others = warp_sum(others);
+  if (threadIdx.x % 32 == 0) at<float>(p.counts, THREAD / 32) = others;
+}

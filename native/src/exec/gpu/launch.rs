@@ -2,7 +2,7 @@
 
 use super::GpuDevice;
 use super::handle::Handle;
-use crate::alloc::Stream;
+use crate::alloc::{Region, Stream};
 use crate::cuda::Gpu;
 use crate::cuda::driver::call;
 use crate::exec::kernel::{Addresses, Arithmetic, Kernel};
@@ -26,7 +26,7 @@ const BLOCK: usize = 256;
 /// More blocks than this for each multiprocessor only add work for the scheduler. The kernels loop over the rest.
 const BLOCKS_EACH: usize = 16;
 
-pub(crate) struct Kernels {
+pub(super) struct Kernels {
     functions: RefCell<HashMap<&'static str, sys::CUfunction>>,
     module: Handle<sys::CUmod_st>,
     most_blocks: usize,
@@ -98,8 +98,8 @@ impl Kernels {
 
     /// # Safety
     /// The words must be the kernel's parameters, and the memory that they name must last until it has run.
-    pub(crate) unsafe fn launch(&self, name: &'static str, threads: usize, words: &[u64]) -> Result<()> {
-        let (blocks, mut bytes) = (threads.div_ceil(BLOCK).clamp(1, self.most_blocks), size_of_val(words));
+    unsafe fn launch(&self, name: &'static str, threads: usize, words: &[u64]) -> Result<()> {
+        let (blocks, mut bytes) = (self.blocks(threads), size_of_val(words));
         let mut parameters: [*mut c_void; 5] = [
             sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as usize as _,
             words.as_ptr().cast_mut().cast(),
@@ -117,6 +117,10 @@ impl Kernels {
             let (blocks, stream, extra) = (blocks as u32, self.stream.0 as _, parameters.as_mut_ptr());
             Ok(call!(cuLaunchKernel(*function, blocks, 1, 1, BLOCK as u32, 1, 1, 0, stream, null_mut(), extra))?)
         })
+    }
+
+    fn blocks(&self, threads: usize) -> usize {
+        threads.div_ceil(BLOCK).clamp(1, self.most_blocks)
     }
 
     pub(super) fn plain(&self, problem: &Problem, at: &Operands) -> Result<()> {
@@ -146,6 +150,22 @@ impl Kernels {
 }
 
 impl GpuDevice {
+    /// How many of a region's bytes are not `value`. It waits for the stream.
+    ///
+    /// # Safety
+    /// The region must be on the GPU, and `counts` pinned memory with a float for each warp of the largest grid.
+    pub(crate) unsafe fn count_others(&self, region: Region, value: u8, counts: u64) -> Result<u64> {
+        // Several bytes for each thread keep the counts few.
+        let threads = region.bytes as usize / 64;
+        let warps = self.kernels.blocks(threads) * BLOCK / WARP;
+        // SAFETY: As the caller says, and the counts are read once the kernel has written them.
+        unsafe {
+            self.kernels.launch("count_others", threads, &[counts, region.address, region.bytes, value.into()])?;
+            self.synchronize()?;
+            Ok(std::slice::from_raw_parts(counts as *const f32, warps).iter().map(|count| *count as u64).sum())
+        }
+    }
+
     /// Gives the name of what it launched.
     ///
     /// # Safety
@@ -153,6 +173,17 @@ impl GpuDevice {
     pub(in crate::exec) unsafe fn launch(&self, kernel: &Kernel, at: Addresses, node: NodeId) -> Result<&'static str> {
         let sizes = |view: &View| Vec::from_iter(view.dims().iter().map(|dim| *dim as usize));
         let (name, threads, words) = match kernel {
+            Kernel::Map { scalar, views } if views[0].dims().len() > MAX_RANK => {
+                return (0..views[0].dims()[0]).try_fold("", |_, index| {
+                    let views = views.iter().map(|view| view.narrowed(0, index, 1, 1)?.without(0));
+                    let part = Kernel::Map {
+                        scalar: *scalar,
+                        views: views.collect::<Option<_>>().context("a view is empty")?,
+                    };
+                    // SAFETY: It is a part of the same work.
+                    unsafe { self.launch(&part, at, node) }
+                });
+            }
             Kernel::Map { scalar, views } => {
                 let name = match Arithmetic::of(&views[1..]) {
                     Arithmetic::Float => "map_float",

@@ -4,7 +4,7 @@ mod cublaslt;
 mod cudnn;
 mod events;
 mod handle;
-pub(crate) mod launch;
+mod launch;
 pub mod libraries;
 
 pub use events::Event;

@@ -83,10 +83,11 @@ fn gelu(b: &mut Builder) -> Option<()> {
 fn clip(b: &mut Builder) -> Option<()> {
     let input = b.input(0)?;
     let limit = |position, name, float, integer| match input.element() {
-        Some(Element::F32) => b.input(position).unwrap_or(View::float(b.op.float(name, float))),
-        _ => b.input(position).unwrap_or(View::integer(integer)),
+        _ if b.input(position).is_some() => b.input(position)?.reshaped(&[]),
+        Some(Element::F32) => Some(View::float(b.op.float(name, float))),
+        _ => Some(View::integer(integer)),
     };
-    let (low, high) = (limit(1, "min", f32::NEG_INFINITY, i64::MIN), limit(2, "max", f32::INFINITY, i64::MAX));
+    let (low, high) = (limit(1, "min", f32::MIN, i64::MIN)?, limit(2, "max", f32::MAX, i64::MAX)?);
     let output = b.output(Role::OutputInPlace(1))?;
     b.map(Scalar::Clip, &output, &[&input, &low, &high])
 }

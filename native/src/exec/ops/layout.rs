@@ -52,7 +52,7 @@ fn range(b: &mut Builder) -> Option<()> {
         return b.copy(&output, &View::positions(start, output.dims(), &[step]));
     }
     let [start, end, step] = [b.host_float(0)?, b.host_float(1)?, b.host_float(2).filter(|step| *step != 0.0)?];
-    let output = b.output_shaped(Role::Output, &[((end - start) / step).ceil().max(0.0) as i64])?;
+    let output = b.output_shaped(Role::Output, &[(f64::from(end - start) / f64::from(step)).ceil().max(0.0) as i64])?;
     b.map(Scalar::MulAdd, &output, &[&View::indices(output.dims()), &View::float(step), &View::float(start)])
 }
 

@@ -75,6 +75,9 @@ impl Definition {
         let input = |position: usize| inputs.get(position).copied().flatten().context("an input left out");
         let attribute = |name| node.attribute.iter().find(|attribute| attribute.name == name);
         ensure!(!self.takes_only_floats || input(0)? == Element::F32, "{} tensors", input(0)?);
+        let is_old_training = node.op_type == "BatchNormalization" && opset < 14 && node.output.len() > 1;
+        ensure!(!is_old_training, "the training outputs of opsets before 14");
+        ensure!(attribute("kernel_shape").is_none_or(|sizes| sizes.ints.len() <= 3), "more than three dimensions");
         let (first, rest) = match node.op_type.as_str() {
             "Shape" | "Size" => (Element::I64, None),
             "Cast" => (Element::from_onnx(attribute("to").map_or(0, |to| to.i))?, None),

@@ -1,0 +1,143 @@
+//! What was tuned, and how each candidate did.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Everything that may change which candidate is fastest. It is the key of the cache.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The card, or the processor and its number of threads.
+    pub device: String,
+    /// The version of each library that the candidates use.
+    pub libraries: BTreeMap<String, String>,
+    /// What is computed, such as `conv-forward`.
+    pub op: String,
+    /// The operands' element type.
+    pub dtype: String,
+    /// The order of their dimensions.
+    pub layout: String,
+    /// How the arithmetic is done.
+    pub math: String,
+    /// Shapes, strides and the like, by name.
+    pub shapes: BTreeMap<String, Vec<u64>>,
+    /// Anything else, such as scales and an activation.
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Problem {
+    /// Fill in the rest afterwards.
+    pub fn new(device: impl Into<String>, op: impl Into<String>, dtype: impl Into<String>) -> Self {
+        Self { device: device.into(), op: op.into(), dtype: dtype.into(), ..Self::default() }
+    }
+}
+
+/// The op, its type, shapes and settings, without the device.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", [&self.op, &self.dtype, &self.layout].map(String::as_str).join(" ").trim_end())?;
+        for (name, sizes) in &self.shapes {
+            write!(f, ", {name} {}", Vec::from_iter(sizes.iter().map(u64::to_string)).join("x"))?;
+        }
+        self.settings.iter().try_for_each(|(name, value)| write!(f, ", {name} {value}"))
+    }
+}
+
+/// How a candidate failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// It was not run, as its scratch is over the limit or memory was short. This is never cached.
+    Skipped,
+    /// Its library does not offer it for this problem.
+    Unsupported,
+    /// Running it gave an error.
+    Launch,
+    /// Its output is not the reference's.
+    WrongResult,
+    /// It wrote outside its output or its scratch.
+    Redzone,
+}
+
+/// Why a candidate cannot be chosen.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Failure {
+    /// The kind.
+    pub kind: FailureKind,
+    /// The particulars.
+    pub message: String,
+}
+
+impl Failure {
+    /// Fills in both.
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+/// One candidate for one problem.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// It names the same algorithm whenever the problem is the same.
+    pub name: String,
+    /// The memory that it needs beside its operands.
+    pub scratch_bytes: u64,
+    /// The time of one run, unless it failed or was never tried.
+    pub time_ns: Option<u64>,
+    /// How many timed runs that rests on.
+    pub runs: u32,
+    /// Why it cannot be chosen.
+    pub failure: Option<Failure>,
+}
+
+impl Measurement {
+    /// A candidate that has not run.
+    pub fn untried(name: impl Into<String>, scratch_bytes: u64) -> Self {
+        Self { name: name.into(), scratch_bytes, time_ns: None, runs: 0, failure: None }
+    }
+
+    pub(super) fn is_untried(&self) -> bool {
+        self.time_ns.is_none() && self.failure.is_none()
+    }
+
+    pub(super) fn fail(&mut self, failure: Failure) {
+        (self.time_ns, self.failure) = (None, Some(failure));
+    }
+}
+
+/// The log of one problem.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// What was tuned.
+    pub problem: Problem,
+    /// Every candidate, in the fixed order.
+    pub candidates: Vec<Measurement>,
+    /// The name of the fastest that fits the scratch limit.
+    pub fastest: Option<String>,
+    /// The name of the one to run when its scratch cannot be had.
+    pub fastest_without_scratch: Option<String>,
+    /// How many candidates were run for it. The others were in the cache, or could not be tried.
+    pub measured: u32,
+    /// What the voting map did, in words, if it was used.
+    pub votes: Vec<String>,
+}
+
+/// Checks a candidate's output. No element may be further from the reference's than `tolerance` times its largest.
+pub fn compare(output: &[f32], reference: &[f32], tolerance: f32) -> Result<(), Failure> {
+    let finite = reference.iter().map(|value| value.abs()).filter(|size| size.is_finite());
+    let allowed = finite.fold(0.0, f32::max) * tolerance;
+    let agree =
+        |(got, want): (&f32, &f32)| got == want || (got - want).abs() <= allowed || (got.is_nan() && want.is_nan());
+    let message = match output.iter().zip(reference).position(|pair| !agree(pair)) {
+        _ if output.len() != reference.len() => format!("it gives {} elements, not {}", output.len(), reference.len()),
+        Some(at) => format!("element {at} is {}, and should be {}", output[at], reference[at]),
+        None => return Ok(()),
+    };
+    Err(Failure::new(FailureKind::WrongResult, message))
+}
