@@ -3,7 +3,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=schemas");
-    let schemas = protox::compile(["highwater.proto", "onnx.proto", "tensorflow.proto"], ["schemas"])?;
+    let schemas = protox::compile(["highwater.proto", "onnx.proto", "tensorflow.proto", "xla.proto"], ["schemas"])?;
 
     let mut bare = schemas.clone();
     bare.file.iter_mut().for_each(|file| file.source_code_info = None);

@@ -18,12 +18,6 @@ from reference_models import Arrays
 ROOT = Path(__file__).resolve().parents[1]
 ROUNDS = 7
 STEPS = 5
-# Each falls back on the default where it does not apply. Direct convolution is many times slower than these.
-SINGLE_ALGORITHMS = {
-    "im2col and gemm": ["im2col-gemm", "pointwise-gemm"],
-    "im2col and rten": ["im2col-rten", "pointwise-rten"],
-    "Winograd": ["winograd"],
-}
 
 
 def report(arguments: list[str], folder: Path) -> Any:
@@ -33,6 +27,11 @@ def report(arguments: list[str], folder: Path) -> Any:
 
 def step_seconds(arguments: list[str], folder: Path) -> float:
     return float(report(arguments, folder)["time"]["steps"]["median_ns"]) / 1e9
+
+
+def bench(arguments: list[str]) -> None:
+    words = [word for word in arguments if word != "--input"]
+    subprocess.run(["cargo", "bench", "--quiet", "--bench", "executor", "--", *words], cwd=ROOT, check=True)
 
 
 def tuned(recording: Any) -> int:
@@ -56,19 +55,15 @@ def compare(name: str, model: onnx.ModelProto, inputs: Arrays, folder: Path) -> 
     ratio = statistics.median(own / other for own, other in rounds)
     own, other = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"{name}: {own:.1f} ms, ONNX Runtime {other:.1f} ms, ratio {ratio:.2f}", flush=True)
-    files = [word for word in arguments if word != "--input"]
-    subprocess.run(["cargo", "bench", "--quiet", "--bench", "executor", "--", *files], cwd=ROOT, check=True)
+    bench(arguments)
 
 
 def compare_tuning(model: onnx.ModelProto, inputs: Arrays, folder: Path) -> None:
     arguments = [*reference_models.save(model, inputs, folder), "--cache", str(folder / "tuning.json")]
     started, first = time.perf_counter(), report(arguments, folder)
     print(f"  the first run tunes {tuned(first)} shapes, and takes {time.perf_counter() - started:.0f} s")
-    print(f"  the second run tunes {tuned(report(arguments, folder))}")
-    for name, algorithms in SINGLE_ALGORITHMS.items():
-        forced = [*arguments, *(f"--algorithm={algorithm}" for algorithm in algorithms)]
-        ratios = [step_seconds(arguments, folder) / step_seconds(forced, folder) for _ in range(ROUNDS)]
-        print(f"  tuned, it takes {statistics.median(ratios):.2f} of the time with {name}", flush=True)
+    print(f"  the second run tunes {tuned(report(arguments, folder))}", flush=True)
+    bench(["--tuned", str(folder / "tuning.json"), *reference_models.save(model, inputs, folder)])
 
 
 def main() -> None:

@@ -73,6 +73,14 @@ impl Node {
     pub fn new(name: impl Into<String>, op: impl Into<String>) -> Self {
         Self { name: name.into(), op: op.into(), ..Self::default() }
     }
+
+    /// Tells repeated names apart. `counts` has how often each was given so far.
+    pub(crate) fn numbered(name: String, counts: &mut hashbrown::HashMap<String, u32>) -> String {
+        match *counts.entry_ref(&name).and_modify(|count| *count += 1).or_default() {
+            0 => name,
+            count => format!("{name}#{}", count + 1),
+        }
+    }
 }
 
 /// An edge that starts at a node or an output that does not exist.

@@ -39,6 +39,22 @@ impl DataType {
         u8::try_from(number).ok().filter(|n| n % REFERENCE != 0 && *n < 2 * REFERENCE).map(Self)
     }
 
+    /// By our name for it, or by that of C++, which PyTorch and ONNX Runtime use.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let name = match name.trim_start_matches("c10::").to_lowercase().as_str() {
+            "float" => "float32",
+            "double" => "float64",
+            "half" => "float16",
+            "long" | "long int" | "long long" | "__int64" => "int64",
+            "int" => "int32",
+            "short" | "short int" => "int16",
+            "signed char" => "int8",
+            "unsigned char" => "uint8",
+            name => TYPES.iter().find(|(known, _)| *known == name)?.0,
+        };
+        Self::from_tensorflow(TYPES.iter().position(|(known, _)| *known == name)? as i32)
+    }
+
     pub(crate) fn to_tensorflow(self) -> i32 {
         self.0.into()
     }

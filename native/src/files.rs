@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use highwater::exec::Sink;
-use highwater_core::{Recording, import};
+
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -18,10 +18,6 @@ pub(crate) fn open(path: &Path) -> Result<File> {
 
 pub(crate) fn reader(path: &Path) -> Result<Box<dyn Read>> {
     Ok(if is_standard(path) { Box::new(io::stdin().lock()) } else { Box::new(open(path)?) })
-}
-
-pub(crate) fn read_recording(path: &Path, options: &import::Options) -> Result<Recording> {
-    Ok(import::read_with(&path.to_string_lossy(), reader(path)?, options)?)
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {

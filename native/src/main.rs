@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod recordings;
 mod terminal;
 mod viewer;
 
@@ -11,8 +12,8 @@ use std::process::ExitCode;
 
 /// Where a tensor program's memory and time went.
 ///
-/// Reads its own recordings, PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's RunMetadata, StepStats,
-/// CostGraphDef and GraphDef, binary or text. Formats are told by content; gzip and zstd are read directly.
+/// Reads profiles, snapshots and graphs from PyTorch, TensorFlow, JAX, XLA and ONNX Runtime, Chrome traces, ONNX models,
+/// allocation traces, and its own recordings. Formats are told by content; gzip and zstd are read directly.
 #[derive(Parser)]
 #[command(version, after_help = "Exit status: 0 done; 1 a limit that you set was broken; 2 bad input or usage.")]
 struct Cli {

@@ -23,6 +23,13 @@ pub mod tensorflow {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 }
 
+/// A wire-compatible subset of XLA's messages, and of its profiler's.
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod xla {
+    include!(concat!(env!("OUT_DIR"), "/xla.rs"));
+}
+
 /// The schemas as an encoded `FileDescriptorSet`, for the text format and for telling messages apart.
 #[doc(hidden)]
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -51,7 +51,7 @@ fn by_name<'a>(recording: &Recording, spans: impl Iterator<Item = &'a Span>) -> 
     let mut totals = HashMap::<_, (u64, u64)>::new();
     for span in spans {
         let (count, total_ns) = totals.entry(span.name).or_default();
-        (*count, *total_ns) = (*count + 1, total_ns.saturating_add(span.duration_ns));
+        (*count, *total_ns) = (*count + 1, total_ns.saturating_add(span.self_ns));
     }
     let row = |(name, (count, total_ns))| TotalTime { name: recording.strings[name].to_owned(), count, total_ns };
     totals.into_iter().map(row).collect()
@@ -59,7 +59,7 @@ fn by_name<'a>(recording: &Recording, spans: impl Iterator<Item = &'a Span>) -> 
 
 fn by_node(recording: &Recording) -> Vec<TotalTime> {
     let costs = LocalCostModel::from_recording(recording);
-    let nodes = recording.graph().into_iter().flat_map(|graph| graph.ops());
+    let nodes = recording.graph().filter(|_| !recording.is_untimed).into_iter().flat_map(|graph| graph.ops());
     let ran = nodes.filter_map(|(id, node)| Some((node, costs.node(id)?)));
     ran.map(|(node, cost)| TotalTime { name: node.name.clone(), count: cost.count(), total_ns: cost.total_ns() })
         .collect()

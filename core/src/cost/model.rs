@@ -114,9 +114,25 @@ impl LocalCostModel {
     /// The costs that a recording measured for its own graph.
     pub fn from_recording(recording: &Recording) -> Self {
         let steps = recording.steps.iter().filter(|step| !step.is_warm_up).count() as u64;
-        let mut model =
-            Self { updates: steps.max(u64::from(recording.executions().next().is_some())), ..Self::default() };
+        let mut model = Self { updates: steps.max(u64::from(recording.has_run())), ..Self::default() };
         recording.executions().for_each(|(node, execution)| model.record(node, execution));
+
+        // A span tells only its time, so its outputs are taken as declared.
+        let mut runs = hashbrown::HashMap::<NodeId, NodeCost>::new();
+        for (span, node, graph) in
+            recording.spans.iter().filter_map(|span| Some((span, span.node?, recording.graph()?)))
+        {
+            let node = NodeId(node.index() as u32);
+            let cost = runs.entry(node).or_default();
+            let declared = (0..).zip(&graph[node].outputs).map(|(slot, output)| Produced {
+                slot,
+                dtype: output.dtype,
+                shape: output.shape.clone(),
+                ..Produced::default()
+            });
+            cost.merge(&NodeCost::of(&Execution { outputs: declared.collect(), ..Execution::lasting(span.self_ns) }));
+        }
+        runs.iter().for_each(|(node, cost)| model.add(*node, cost));
         model
     }
 

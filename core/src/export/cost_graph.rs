@@ -74,10 +74,10 @@ fn identities(graph: &Graph) -> impl Iterator<Item = (&str, u32)> {
 }
 
 fn step_costs(step: &Recording, graph: &Graph, compat: Compat) -> LocalCostModel {
-    if step.executions.is_empty() {
+    if step.executions.is_empty() && !step.has_run() {
         return LocalCostModel::from_graph(graph);
     }
-    if compat == Compat::None {
+    if compat == Compat::None || step.executions.is_empty() {
         return LocalCostModel::from_recording(step);
     }
     let mut costs = LocalCostModel::default();

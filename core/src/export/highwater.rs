@@ -4,7 +4,7 @@ use crate::alloc::Annotation;
 use crate::cost::{Buffer, Execution};
 use crate::graph::{Graph, NodeId, NodeKind};
 use crate::memory_types::{MemoryType, NodeTypes};
-use crate::recording::{Allocation, DeviceMemory, Event, EventIndex, Segment, Span, SpanKind};
+use crate::recording::{Allocation, DeviceMemory, Event, EventIndex, Segment, Span, TensorCensus};
 use crate::table::Id;
 use crate::tensor::{DataType, Shape};
 use crate::{Basis, Recording};
@@ -208,9 +208,17 @@ fn summary(recording: &Recording) -> proto::Summary {
     proto::Summary {
         warnings: warnings.collect(),
         pytorch_settings: recording.pytorch_settings.as_ref().map(ToString::to_string),
-        model_costs: (recording.model_costs)
-            .map(|costs| proto::summary::ModelCosts { macs: costs.macs, parameter_bytes: costs.parameter_bytes }),
+        model_costs: (recording.model_costs).map(|costs| proto::summary::ModelCosts {
+            macs: costs.macs,
+            parameter_bytes: costs.parameter_bytes,
+            peak_activation_bytes: costs.peak_activation_bytes,
+        }),
         has_only_largest_executions: !recording.has_every_execution,
+        is_untimed: recording.is_untimed,
+        tracks: recording.tracks.iter().map(|name| number(Some(*name))).collect(),
+        tensor_census: recording.tensor_census.map(|TensorCensus { tensors, storages, storage_bytes }| {
+            proto::summary::TensorCensus { tensors, storages, storage_bytes }
+        }),
     }
 }
 
@@ -265,11 +273,11 @@ fn segment(segment: &Segment) -> proto::Segment {
 
 fn span(span: &Span) -> proto::Span {
     proto::Span {
-        kind: match span.kind {
-            SpanKind::Op => proto::span::Kind::Op,
-            SpanKind::Kernel => proto::span::Kind::Kernel,
-            SpanKind::Copy => proto::span::Kind::Copy,
-        } as i32,
+        kind: span.kind as i32,
+        nested_ns: span.duration_ns.saturating_sub(span.self_ns),
+        track: span.track.into(),
+        link: number(span.link),
+        node: number(span.node),
         name: number(Some(span.name)),
         start_ns: span.start_ns,
         duration_ns: span.duration_ns,

@@ -1,12 +1,14 @@
 //! Writes recordings in our own format and in other tools'.
 
 mod alloc_trace;
+mod chrome;
 mod cost_graph;
 pub(crate) mod highwater;
 mod run_metadata;
 mod transfers;
 
 pub use alloc_trace::alloc_trace;
+pub use chrome::chrome;
 pub use cost_graph::{Compat, cost_graph};
 pub(crate) use highwater::ChunkWriter;
 pub use highwater::highwater;

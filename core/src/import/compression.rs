@@ -49,7 +49,8 @@ impl Read for ZstdFrames<'_> {
                 Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
                     self.input.skip(length.into()).map_err(io::Error::other)?;
                 }
-                Err(error) => return Err(io::Error::other(format!("damaged or incomplete zstd data ({error})"))),
+                Err(_) if self.input.peek(1)?.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(error) => return Err(io::Error::other(format!("damaged zstd data ({error})"))),
             }
         }
         self.decoder.read(buffer)

@@ -1,6 +1,7 @@
 //! Tells formats apart by their first bytes, and names what is none of them.
 
-use super::{Cause, alloc_trace, highwater, onnx, tensorflow};
+use super::error::Fault;
+use super::{Cause, Input, alloc_trace, highwater, onnx, tensorflow, traces, xla};
 use crate::Format;
 
 pub(super) const HEAD_BYTES: usize = 64 << 10;
@@ -9,20 +10,28 @@ pub(super) enum Detected {
     Pickle,
     AllocTrace,
     Highwater,
+    /// With the dialect, if its start tells that.
+    Json(Option<Format>),
+    Xplane,
+    Hlo,
     Onnx,
     TensorflowBinary(Format),
     TensorflowText(Format),
 }
 
 impl Detected {
-    pub(super) fn format(&self) -> Format {
-        match self {
+    pub(super) fn format(&self, input: &mut Input<'_>) -> Result<Format, Fault> {
+        Ok(match self {
+            Self::Json(Some(format)) => *format,
+            Self::Json(None) => traces::read(input)?.format,
+            Self::Xplane => Format::Xplane,
+            Self::Hlo => Format::Hlo,
             Self::Pickle => Format::PytorchSnapshot,
             Self::AllocTrace => Format::AllocTrace,
             Self::Highwater => Format::Highwater,
             Self::Onnx => Format::Onnx,
             Self::TensorflowBinary(format) | Self::TensorflowText(format) => *format,
-        }
+        })
     }
 }
 
@@ -33,10 +42,16 @@ pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
         Ok(Detected::Pickle)
     } else if highwater::detect(head) {
         Ok(Detected::Highwater)
+    } else if xla::is_profile(head) {
+        Ok(Detected::Xplane)
+    } else if xla::is_program(head) {
+        Ok(Detected::Hlo)
     } else if let Some(format) = tensorflow::detect_binary(head) {
         Ok(Detected::TensorflowBinary(format))
     } else if onnx::detect(head) {
         Ok(Detected::Onnx)
+    } else if traces::detect(head) {
+        Ok(Detected::Json(traces::guess(head)))
     } else if let Some(format) = tensorflow::detect_text(head) {
         Ok(Detected::TensorflowText(format))
     } else if alloc_trace::detect(head) {
@@ -46,7 +61,10 @@ pub(super) fn detect(head: &[u8]) -> Result<Detected, Cause> {
     }
 }
 
-const SIGNATURES: [(&[u8], &str); 9] = [
+const SIGNATURES: [(&[u8], &str); 12] = [
+    (b"GGUF", "a model checkpoint in the GGUF format"),
+    (b"\x93NUMPY", "a NumPy array"),
+    (b"HloModule ", "XLA's text dump (add --xla_dump_hlo_as_proto, and open the .hlo.pb)"),
     (b"version https://git-lfs", "a Git LFS pointer, not the file itself (run `git lfs pull`)"),
     (b"PK\x03\x04", "a ZIP archive, such as a checkpoint from torch.save"),
     (b"\x89HDF", "an HDF5 file, such as a Keras checkpoint"),
@@ -62,6 +80,12 @@ fn describe(head: &[u8]) -> &'static str {
     if let Some((_, what)) = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
         return what;
     }
+    if head.get(8..10) == Some(b"{\"") && head[4..8] == [0; 4] {
+        return "a model checkpoint in the safetensors format";
+    }
+    if head.get(12..64).is_some_and(|first| first.windows(13).any(|text| text == b"brain.Event:2")) {
+        return "a TensorBoard event file (its profiles are in plugins/profile, beside it)";
+    }
     if tensorflow::is_saved_model(head) {
         return "a TensorFlow SavedModel or MetaGraphDef (write its graph out with tf.io.write_graph)";
     }
@@ -69,7 +93,7 @@ fn describe(head: &[u8]) -> &'static str {
     match String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().as_bytes() {
         _ if !is_text => "binary data of no known format",
         [] => "only white space",
-        [b'{', ..] => "JSON of no known format",
+        [b'{', ..] | [b'[', b'[' | b']' | b'"', ..] => "JSON of no known format",
         [b'<', ..] => "an HTML or XML page",
         _ => "plain text, such as a log, and not a recording",
     }

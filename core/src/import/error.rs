@@ -49,8 +49,8 @@ pub enum Cause {
     Empty,
     /// It is something else, described here.
     #[error(
-        "this is {0}. Highwater reads its own recordings, PyTorch memory snapshots, allocation traces, ONNX models, and TensorFlow's \
-         RunMetadata, StepStats, CostGraphDef and GraphDef"
+        "this is {0}. Highwater reads profiles, snapshots and graphs from PyTorch, TensorFlow, JAX, XLA and ONNX \
+         Runtime, Chrome traces, ONNX models, allocation traces, and its own recordings"
     )]
     Unsupported(String),
     /// It ends in the middle of something.
@@ -66,7 +66,7 @@ pub enum Cause {
     #[error("it is in version {0} of Highwater's format, which is newer than this program; update Highwater")]
     Newer(u32),
     /// A model was needed, and it is of this other format.
-    #[error("this is a {0}, and only an ONNX model can be run")]
+    #[error("only an ONNX model can be run, and this is not one ({0})")]
     NotAModel(Format),
     /// It is sound, but holds nothing.
     #[error("this {0} holds no event, segment or node")]

@@ -10,7 +10,7 @@ use crate::graph::{Graph, Node, NodeId, NodeKind, Output, Port};
 use crate::memory_types::{MemoryType, NodeTypes};
 use crate::recording::{
     Allocation, AllocationId, DeviceMemory, Event, Frame, FrameId, ModelCosts, Oom, Segment, Span, SpanKind, StackId,
-    Step, Symbol,
+    Step, Symbol, TensorCensus,
 };
 use crate::table::Id;
 use crate::tensor::{DataType, Shape};
@@ -35,6 +35,8 @@ pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
     } else if !is_whole {
         recording.warnings.cut_short();
     }
+    let count = recording.spans.len();
+    recording.spans.iter_mut().for_each(|span| span.link = span.link.filter(|link| link.index() < count));
     recording.memory.iter().try_for_each(DeviceMemory::check_sizes)?;
     Ok(recording)
 }
@@ -137,7 +139,11 @@ impl Reader {
         }
         let step = |proto::Step { start_ns, duration_ns, is_warm_up }| Step { start_ns, duration_ns, is_warm_up };
         recording.steps.extend(chunk.steps.into_iter().map(step));
-        chunk.summary.into_iter().for_each(|summary| summarise(summary, recording));
+        if let Some(summary) = chunk.summary {
+            recording.tracks =
+                summary.tracks.iter().map(|name| required(&rows.strings, *name)).collect::<Result<_, _>>()?;
+            summarise(summary, recording);
+        }
         self.is_whole = chunk.is_last;
         Ok(())
     }
@@ -259,13 +265,15 @@ impl Rows {
     }
 
     fn span(&self, span: &proto::Span) -> Result<Span, Cause> {
-        let kind = match span.kind() {
-            proto::span::Kind::Op => SpanKind::Op,
-            proto::span::Kind::Kernel => SpanKind::Kernel,
-            proto::span::Kind::Copy => SpanKind::Copy,
-        };
-        let name = required(&self.strings, span.name)?;
-        Ok(Span { is_warm_up: span.is_warm_up, ..Span::new(kind, name, span.start_ns, span.duration_ns) })
+        let kind = SpanKind::ALL.get(span.kind as usize).copied().unwrap_or(SpanKind::Other);
+        Ok(Span {
+            self_ns: span.duration_ns.saturating_sub(span.nested_ns),
+            track: span.track.try_into().map_err(|_| dangling())?,
+            link: position(span.link, u32::MAX as usize - 1)?.map(Id::from_index),
+            node: position(span.node, self.nodes)?.map(Id::from_index),
+            is_warm_up: span.is_warm_up,
+            ..Span::new(kind, required(&self.strings, span.name)?, span.start_ns, span.duration_ns)
+        })
     }
 }
 
@@ -312,7 +320,17 @@ fn summarise(summary: proto::Summary, recording: &mut Recording) {
         Some(Ok(Policy::Pytorch(settings))) => Some(settings),
         _ => None,
     };
-    recording.model_costs =
-        summary.model_costs.map(|costs| ModelCosts { macs: costs.macs, parameter_bytes: costs.parameter_bytes });
+    recording.model_costs = summary.model_costs.map(|costs| ModelCosts {
+        macs: costs.macs,
+        parameter_bytes: costs.parameter_bytes,
+        peak_activation_bytes: costs.peak_activation_bytes,
+    });
+    recording.tensor_census =
+        summary.tensor_census.map(|proto::summary::TensorCensus { tensors, storages, storage_bytes }| TensorCensus {
+            tensors,
+            storages,
+            storage_bytes,
+        });
+    recording.is_untimed = summary.is_untimed;
     recording.has_every_execution = !summary.has_only_largest_executions;
 }

@@ -11,11 +11,13 @@ pub(super) struct Input<'a> {
     position: usize,
     /// The offset in the stream of the window's first byte.
     window_offset: u64,
+    /// Whether the source broke off. What came before that is given out first.
+    is_cut: bool,
 }
 
 impl<'a> Input<'a> {
     pub(super) fn new(source: impl Read + 'a) -> Self {
-        Self { source: Box::new(source), window: Vec::new(), position: 0, window_offset: 0 }
+        Self { source: Box::new(source), window: Vec::new(), position: 0, window_offset: 0, is_cut: false }
     }
 
     pub(super) fn offset(&self) -> u64 {
@@ -30,6 +32,13 @@ impl<'a> Input<'a> {
         }
         let rest = &self.window[self.position..];
         Ok(&rest[..count.min(rest.len())])
+    }
+
+    /// All that is at hand, which is at least `count` bytes unless the stream ends sooner.
+    #[inline]
+    pub(super) fn at_least(&mut self, count: usize) -> io::Result<&[u8]> {
+        self.peek(count)?;
+        Ok(&self.window[self.position..])
     }
 
     #[inline]
@@ -65,14 +74,18 @@ impl<'a> Input<'a> {
         self.window_offset += self.position as u64;
         self.position = 0;
         let wanted = (count - self.window.len()).max(CHUNK_BYTES);
-        self.source.by_ref().take(wanted as u64).read_to_end(&mut self.window).map(drop)
+        match (!self.is_cut).then(|| self.source.by_ref().take(wanted as u64).read_to_end(&mut self.window)) {
+            Some(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            Some(Err(_)) => self.is_cut = true,
+            _ => {}
+        }
+        if self.is_cut && self.window.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 }
 
 impl BufRead for Input<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        self.peek(1)?;
-        Ok(&self.window[self.position..])
+        self.at_least(1)
     }
 
     fn consume(&mut self, count: usize) {

@@ -8,14 +8,21 @@ mod detect;
 mod error;
 mod highwater;
 mod input;
+mod join;
+mod json;
+mod ledger;
+mod nesting;
 #[doc(hidden)]
 pub mod onnx;
 mod pickle;
 mod protobuf;
 mod pytorch;
 mod tensorflow;
+mod traces;
+mod xla;
 
 pub use error::{Cause, ImportError, Place};
+pub use join::join;
 pub(crate) use tensorflow::GraphFile;
 
 use crate::{Format, Recording};
@@ -44,6 +51,9 @@ pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Rec
         Detected::Pickle => pytorch::read_snapshot(&mut input),
         Detected::AllocTrace => alloc_trace::read(&mut input),
         Detected::Highwater => highwater::read(&mut input),
+        Detected::Json(_) => traces::read(&mut input),
+        Detected::Xplane => xla::read_profile(&mut input),
+        Detected::Hlo => xla::read_program(&mut input),
         Detected::Onnx => onnx::read(&mut input, options),
         Detected::TensorflowBinary(format) => tensorflow::read(format, &mut protobuf::Wire::new(&mut input)),
         Detected::TensorflowText(format) => {
@@ -58,9 +68,10 @@ pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Rec
     Ok(recording)
 }
 
-/// Tells the format from the start of `source`, without reading the rest.
+/// Tells the format from the start of `source`, without reading the rest unless that is JSON which does not say.
 pub fn format_of(file: &str, source: impl Read) -> Result<Format, ImportError> {
-    Ok(open(file, source)?.1.format())
+    let (mut input, detected) = open(file, source)?;
+    detected.format(&mut input).map_err(|fault| fault.in_file(file))
 }
 
 fn open<'a>(file: &str, source: impl Read + 'a) -> Result<(Input<'a>, Detected), ImportError> {

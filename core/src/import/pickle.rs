@@ -4,8 +4,10 @@
 //! another, a [`Fold`] turns it into one small value. A shared object is folded once, however often it is referred to.
 
 use super::{Cause, Input};
+use hashbrown::HashMap;
 
-/// Python fills a list a thousand items at a time, so real files have a few thousand open at once.
+/// Python fills a list this many items at a time, so real files have a few thousand containers open at once.
+const BATCH: usize = 1_000;
 const MAX_OPEN_CONTAINERS: usize = 100_000;
 const MAX_STACK: usize = 1 << 25;
 const MAX_STRING_BYTES: u64 = 64 << 20;
@@ -25,13 +27,24 @@ pub(super) trait Fold {
     fn text(&mut self, utf8: &[u8]) -> Self::Object;
     /// Tuples and sets are lists too.
     fn list(&mut self, items: &[Value<Self::Object>]) -> Self::Object;
+    /// Whether it may stand for every equal list.
+    fn can_be_shared(list: Self::Object) -> bool;
     /// Keys and values alternate.
     fn dict(&mut self, pairs: &[Value<Self::Object>]) -> Result<Self::Object, Cause>;
 }
 
 pub(super) fn read<F: Fold>(input: &mut Input<'_>, fold: &mut F) -> Result<Value<F::Object>, Cause> {
-    Machine { fold, stack: vec![], marks: vec![], memo: vec![], containers: vec![], spare: vec![], open: vec![] }
-        .run(input)
+    Machine {
+        fold,
+        stack: vec![],
+        marks: vec![],
+        memo: vec![],
+        containers: vec![],
+        spare: vec![],
+        open: vec![],
+        known_lists: HashMap::new(),
+    }
+    .run(input)
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +73,7 @@ struct Machine<'a, F: Fold> {
     spare: Vec<u32>,
     /// The containers on the stack, bottom first.
     open: Vec<u32>,
+    known_lists: HashMap<Box<[u8]>, F::Object>,
 }
 
 fn bad_structure() -> Cause {
@@ -72,6 +86,7 @@ impl<F: Fold> Machine<'_, F> {
             if self.stack.len() + self.marks.len() > MAX_STACK {
                 return Err(Cause::Limit(format!("a pickle with more than {MAX_STACK} values pending")));
             }
+            self.run_common(input)?;
             match input.byte()? {
                 b'h' => self.recall(input.byte()?.into())?,
                 b'j' => self.recall(u32::from_le_bytes(input.array()?) as usize)?,
@@ -92,6 +107,7 @@ impl<F: Fold> Machine<'_, F> {
                 b'X' | b'T' | b'B' => self.text(sized::<4>(input)?),
                 0x8d | 0x8e | 0x96 => self.text(sized::<8>(input)?),
 
+                b'(' if self.fill_with_shared(input)? => {}
                 b'(' => self.marks.push(self.stack.len()),
                 b']' | 0x8f => self.begin(false)?,
                 b'}' => self.begin(true)?,
@@ -115,6 +131,63 @@ impl<F: Fold> Machine<'_, F> {
                 opcode => return Err(Cause::malformed(format!("unexpected pickle instruction {opcode:#04x}"))),
             }
         }
+    }
+
+    /// Most of a snapshot is stacks: lists of shared frames, of which there are few kinds. If the mark that was just read
+    /// opens a whole list of shared objects, this takes it, and knows one that it has seen by its very bytes.
+    #[inline]
+    fn fill_with_shared(&mut self, input: &mut Input<'_>) -> Result<bool, Cause> {
+        let is_new_list = |id: &usize| matches!(&self.containers[*id], Container { is_dict: false, folded: None, items, .. } if items.is_empty());
+        let Some(id) = self.container_below(self.stack.len()).filter(is_new_list) else { return Ok(false) };
+        let (window, mut length, mut count) = (input.at_least(1)?, 0, 0);
+        while let Some(opcode @ (b'h' | b'j')) = window.get(length) {
+            (length, count) = (length + if *opcode == b'h' { 2 } else { 5 }, count + 1);
+        }
+        // A longer list may go on in another batch.
+        if window.get(length) != Some(&b'e') || count >= BATCH {
+            return Ok(false);
+        }
+        let bytes = &window[..length];
+        let list = match self.known_lists.get(bytes) {
+            Some(known) => *known,
+            None => {
+                let mut rest = bytes;
+                let items = Vec::from_iter(std::iter::from_fn(|| shared(&self.memo, &mut rest)).map(Value::Object));
+                if !rest.is_empty() {
+                    return Ok(false);
+                }
+                let list = self.fold.list(&items);
+                self.known_lists.extend(F::can_be_shared(list).then(|| (bytes.into(), list)));
+                list
+            }
+        };
+        self.containers[id].folded = Some(list);
+        input.take(length + 1).map(|_| true)
+    }
+
+    /// Most other instructions push a key or a small number. Those are run straight from the window.
+    #[inline]
+    fn run_common(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
+        let window = input.at_least(1)?;
+        let (mut rest, memo) = (window, self.memo.as_slice());
+        loop {
+            let (value, after) = match rest {
+                [b'K', number, after @ ..] => (Value::Int((*number).into()), after),
+                [b'J', a, b, c, d, after @ ..] => (Value::Int(i32::from_le_bytes([*a, *b, *c, *d]).into()), after),
+                [0x8a, length, after @ ..] if after.len() >= usize::from(*length) => {
+                    let (bytes, after) = after.split_at(usize::from(*length));
+                    (long(bytes), after)
+                }
+                _ => match shared(memo, &mut rest) {
+                    Some(object) => (Value::Object(object), rest),
+                    None => break,
+                },
+            };
+            self.stack.push(value);
+            rest = after;
+        }
+        let used = window.len() - rest.len();
+        input.take(used).map(drop)
     }
 
     fn text(&mut self, utf8: &[u8]) {
@@ -225,6 +298,19 @@ impl<F: Fold> Machine<'_, F> {
         self.stack.push(Value::Object(object));
         Ok(())
     }
+}
+
+/// Takes an instruction that recalls an object which is already folded, if `rest` starts with one.
+#[inline(always)]
+fn shared<T: Copy>(memo: &[Memo<T>], rest: &mut &[u8]) -> Option<T> {
+    let (index, after) = match *rest {
+        [b'h', index, after @ ..] => (usize::from(*index), after),
+        [b'j', a, b, c, d, after @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, after),
+        _ => return None,
+    };
+    let Memo::Folded(object) = memo.get(index)? else { return None };
+    *rest = after;
+    Some(*object)
 }
 
 /// Bytes that follow their own length, which takes `N` bytes.

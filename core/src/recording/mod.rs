@@ -1,14 +1,18 @@
 //! The one model that every importer fills and every analysis reads.
 
+mod joinable;
 mod memory;
+mod spans;
 mod stacks;
 mod streams;
 mod strings;
 mod warnings;
 
+pub(crate) use joinable::{Call, Joinable};
 pub(crate) use memory::{
-    Allocation, AllocationId, DeviceMemory, Event, EventIndex, MAX_BYTES, Oom, Segment, TooMuchMemory,
+    Allocation, AllocationId, AnnotationId, DeviceMemory, Event, EventIndex, MAX_BYTES, Oom, Segment, TooMuchMemory,
 };
+pub(crate) use spans::{NodeNumber, Span, SpanId, SpanKind, Step};
 pub(crate) use stacks::{Frame, FrameId, StackId, Stacks};
 pub(crate) use streams::StreamNumbers;
 pub(crate) use strings::{Strings, Symbol};
@@ -21,7 +25,7 @@ use crate::graph::{Graph, NodeId};
 use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
 use crate::table::Table;
 use crate::tune::Tuning;
-use memory::AnnotationId;
+
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -46,6 +50,18 @@ pub enum Format {
     AllocTrace,
     /// Highwater's own recording.
     Highwater,
+    /// What `torch.profiler` exports.
+    Kineto,
+    /// What PyTorch's `ExecutionTraceObserver` writes.
+    ExecutionTrace,
+    /// Any other list of Chrome's trace events.
+    Chrome,
+    /// The `XSpace` of TensorFlow 2's and JAX's profilers.
+    Xplane,
+    /// XLA's `HloProto`.
+    Hlo,
+    /// What ONNX Runtime's profiler writes.
+    OnnxruntimeProfile,
 }
 
 impl fmt::Display for Format {
@@ -57,6 +73,12 @@ impl fmt::Display for Format {
             Self::TensorflowGraph => "TensorFlow GraphDef",
             Self::PytorchSnapshot => "PyTorch memory snapshot",
             Self::Onnx => "ONNX model",
+            Self::Kineto => "PyTorch profile",
+            Self::ExecutionTrace => "PyTorch Execution Trace",
+            Self::Chrome => "Chrome trace",
+            Self::Xplane => "XPlane profile",
+            Self::Hlo => "compiled XLA program",
+            Self::OnnxruntimeProfile => "ONNX Runtime profile",
             Self::AllocTrace => "allocation trace",
             Self::Highwater => "Highwater recording",
         })
@@ -87,50 +109,20 @@ impl fmt::Display for Basis {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SpanKind {
-    /// An op, timed on the host.
-    Op,
-    /// A kernel, timed on the GPU.
-    Kernel,
-    /// A copy, timed on the GPU.
-    Copy,
-}
-
-/// A stretch of work. An op's duration is without that of the ops it calls.
+/// All the tensors that a source names, whether or not they were live together.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Span {
-    pub(crate) kind: SpanKind,
-    /// The op's type, or the kernel's name.
-    pub(crate) name: Symbol,
-    pub(crate) start_ns: u64,
-    pub(crate) duration_ns: u64,
-    pub(crate) is_warm_up: bool,
+pub(crate) struct TensorCensus {
+    pub(crate) tensors: u64,
+    pub(crate) storages: u64,
+    pub(crate) storage_bytes: u64,
 }
 
-impl Span {
-    pub(crate) fn new(kind: SpanKind, name: Symbol, start_ns: u64, duration_ns: u64) -> Self {
-        Self { kind, name, start_ns, duration_ns, is_warm_up: false }
-    }
-
-    pub(crate) fn end_ns(&self) -> u64 {
-        self.start_ns.saturating_add(self.duration_ns)
-    }
-}
-
-/// One pass through the program. Warm-up counts for memory, and for no figure of time.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Step {
-    pub(crate) start_ns: u64,
-    pub(crate) duration_ns: u64,
-    pub(crate) is_warm_up: bool,
-}
-
-/// What one run of a model would cost, from its shapes. The recording's one memory is then its activations.
+/// What one run of a model would cost, from its shapes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ModelCosts {
     pub(crate) macs: Option<u64>,
     pub(crate) parameter_bytes: Option<u64>,
+    pub(crate) peak_activation_bytes: Option<u64>,
 }
 
 /// Everything that one source tells about one run. Times count from the recording's first event.
@@ -146,12 +138,18 @@ pub struct Recording {
     pub(crate) pytorch_settings: Option<PytorchSettings>,
     pub(crate) spans: Vec<Span>,
     pub(crate) steps: Vec<Step>,
+    /// The names of the threads and streams, if the source tells them apart.
+    pub(crate) tracks: Vec<Symbol>,
     pub(crate) graph: Option<Graph>,
     /// By node, as they would be on a GPU.
     pub(crate) memory_types: Option<Vec<NodeTypes>>,
     pub(crate) executions: Vec<(NodeId, Execution)>,
     /// False where one execution stands for all of a node's, with their largest costs.
     pub(crate) has_every_execution: bool,
+    /// Whether the executions tell only their outputs.
+    pub(crate) is_untimed: bool,
+    pub(crate) tensor_census: Option<TensorCensus>,
+    pub(crate) joinable: Joinable,
     pub(crate) model_costs: Option<ModelCosts>,
     pub(crate) tuning: Vec<Tuning>,
     pub(crate) warnings: Warnings,
@@ -173,6 +171,10 @@ impl Recording {
             memory_types: None,
             executions: Vec::new(),
             has_every_execution: true,
+            tracks: Vec::new(),
+            is_untimed: false,
+            tensor_census: None,
+            joinable: Joinable::Nothing,
             model_costs: None,
             tuning: Vec::new(),
             warnings: Warnings::default(),
@@ -211,6 +213,23 @@ impl Recording {
     /// What was missing or odd in the source.
     pub fn warnings(&self) -> &[Warning] {
         self.warnings.as_slice()
+    }
+
+    /// Whether anything is known of a run of the graph's nodes.
+    pub(crate) fn has_run(&self) -> bool {
+        self.executions().next().is_some() || self.spans.iter().any(|span| span.node.is_some())
+    }
+
+    /// Past the most that there can be, the rest share the last.
+    pub(crate) fn add_track(&mut self, name: &str) -> u16 {
+        let Ok(track) = u16::try_from(self.tracks.len()) else {
+            self.warnings.add("too-many-threads", || {
+                "Threads past the first 65,535 are taken as one, so their self times are wrong.".into()
+            });
+            return u16::MAX;
+        };
+        self.tracks.push(self.strings.intern(name));
+        track
     }
 
     pub(crate) fn is_empty(&self) -> bool {

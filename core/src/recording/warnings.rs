@@ -40,6 +40,10 @@ impl FromIterator<Warning> for Warnings {
 }
 
 impl Warnings {
+    pub(crate) fn extend(&mut self, others: &[Warning]) {
+        self.0.extend_from_slice(others);
+    }
+
     pub(crate) fn cut_short(&mut self) {
         self.add("cut-short", || "The file was cut short, as by a crash. It is shown as far as it goes.".into());
     }

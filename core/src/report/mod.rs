@@ -58,7 +58,10 @@ impl Report {
             data_edges: graph.ops().map(|(_, node)| node.inputs.len() as u64).sum(),
             macs: recording.model_costs.and_then(|costs| costs.macs),
             parameter_bytes: recording.model_costs.and_then(|costs| costs.parameter_bytes),
-            peak_activation_bytes: recording.model_costs.and_then(|_| memory.first()?.peak.in_use()),
+            peak_activation_bytes: recording.model_costs.and_then(|costs| costs.peak_activation_bytes),
+            tensors: recording.tensor_census.map(|census| census.tensors),
+            storages: recording.tensor_census.map(|census| census.storages),
+            storage_bytes: recording.tensor_census.map(|census| census.storage_bytes),
         });
         Self {
             file: recording.file.clone(),
@@ -340,4 +343,10 @@ pub struct GraphSize {
     pub parameter_bytes: Option<u64>,
     /// The peak of live activations, for a format that tells it.
     pub peak_activation_bytes: Option<u64>,
+    /// The number of tensor ids in an Execution Trace.
+    pub tensors: Option<u64>,
+    /// The number of its storage ids.
+    pub storages: Option<u64>,
+    /// The largest size of each of those, summed. It is no peak.
+    pub storage_bytes: Option<u64>,
 }

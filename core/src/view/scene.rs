@@ -71,11 +71,11 @@ pub struct GraphView {
 impl GraphView {
     pub fn of(recording: &Recording) -> Option<Self> {
         let graph = recording.graph()?;
-        let has_run = recording.executions().next().is_some();
+        let has_run = recording.has_run();
         let costs = if has_run { LocalCostModel::from_recording(recording) } else { LocalCostModel::from_graph(graph) };
         let scopes = Scopes::of(graph);
         let mut view = Self { costs, totals: HashMap::new(), edges: vec![Edges::new(); scopes.scopes.len()], scopes };
-        view.add_up(graph);
+        view.add_up(graph, !recording.is_untimed);
         view.lift_edges(graph);
         Some(view)
     }
@@ -84,7 +84,7 @@ impl GraphView {
         self.costs.node(port.node)?.output(port.slot)?.max_bytes
     }
 
-    fn add_up(&mut self, graph: &Graph) {
+    fn add_up(&mut self, graph: &Graph, is_timed: bool) {
         let depths = depths(graph);
         for (id, node) in graph.ops() {
             let cost = self.costs.node(id);
@@ -94,7 +94,7 @@ impl GraphView {
             let is_sized = node.outputs.is_empty() || outputs.clone().any(|port| self.max_bytes(port).is_some());
             let bytes =
                 is_sized.then(|| own.filter_map(|port| self.max_bytes(port)).fold(scratch, u64::saturating_add));
-            let time_ns = cost.filter(|cost| cost.count() > 0).map(|cost| cost.total_ns());
+            let time_ns = cost.filter(|cost| is_timed && cost.count() > 0).map(|cost| cost.total_ns());
 
             let item = Item::Node(id.0);
             for item in std::iter::once(item).chain(self.scopes.ancestors(item).map(Item::Scope)) {

@@ -52,6 +52,12 @@ pub fn model_costs(report: &Report) -> Option<String> {
         .map(|costs| format!("One run takes {costs}."))
 }
 
+fn tensors(report: &Report) -> Option<String> {
+    let graph = report.graph.as_ref()?;
+    let (tensors, storages) = (format_plural(graph.tensors?, "tensor"), format_plural(graph.storages?, "storage"));
+    Some(format!("It names {tensors}, in {storages} of {} in all.", format_bytes(graph.storage_bytes?)))
+}
+
 fn steps(report: &Report) -> Option<String> {
     let steps = report.time.steps.as_ref()?;
     let [median, fastest, slowest] = [steps.median_ns, steps.fastest_ns, steps.slowest_ns].map(format_ns);
@@ -81,7 +87,7 @@ fn tuning(report: &Report) -> Option<String> {
 
 /// What is known of a run as a whole, a sentence or two each.
 pub fn overview(report: &Report) -> impl Iterator<Item = String> {
-    [model_costs(report), steps(report), tuning(report)].into_iter().flatten()
+    [model_costs(report), tensors(report), steps(report), tuning(report)].into_iter().flatten()
 }
 
 pub fn peak_moment(memory: &Memory) -> String {

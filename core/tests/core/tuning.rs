@@ -8,8 +8,10 @@ use highwater_core::tune::{
 use std::sync::Arc;
 use wasm_bindgen_test::wasm_bindgen_test;
 
+type Log = Vec<(VoteAction, char)>;
+
 /// Votes for each letter in turn, and gives the actions, with after how many votes which letter was accepted.
-fn vote(rule: VotingRule, letters: &str) -> (Vec<(VoteAction, char)>, Option<(usize, char)>) {
+fn vote(rule: VotingRule, letters: &str) -> (Log, Option<(usize, char)>) {
     let (map, mut accepted) = (VotingMap::new(rule), None);
     for (count, letter) in (1..).zip(letters.chars()) {
         map.insert(&0, letter);

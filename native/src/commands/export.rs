@@ -1,5 +1,5 @@
 use super::{Dims, Outcome, device_trace};
-use crate::{files, terminal};
+use crate::{files, recordings, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::export;
 use std::path::PathBuf;
@@ -36,6 +36,8 @@ enum Target {
     RunMetadata,
     /// Highwater's own format, which keeps everything
     Highwater,
+    /// Trace events with a memory curve, for Perfetto
+    Chrome,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -44,13 +46,14 @@ enum Tool {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let steps =
-        args.files.iter().map(|path| files::read_recording(path, &args.dims.options())).collect::<Result<Vec<_>>>()?;
+    let paths = recordings::expand(&args.files)?;
+    let steps = recordings::read_all(&paths, &args.dims.options()).collect::<Result<Vec<_>>>()?;
     let compat = args.compat.map_or(export::Compat::None, |Tool::Tensorflow| export::Compat::Tensorflow);
     ensure!(args.device.is_none() || args.to == Target::AllocTrace, "--device applies only to --to alloc-trace");
     ensure!(args.compat.is_none() || args.to == Target::CostGraph, "--compat applies only to --to cost-graph");
     let bytes = match args.to {
         Target::CostGraph => export::cost_graph(&steps, compat)?,
+        Target::Chrome => export::chrome(&steps).into_bytes(),
         Target::RunMetadata => export::run_metadata(&steps)?,
         Target::Highwater => {
             ensure!(steps.len() == 1, "--to highwater takes one recording, and these are {}", steps.len());
@@ -61,7 +64,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             export::alloc_trace(&traces.collect::<Result<Vec<_>>>()?).into_bytes()
         }
     };
-    files::write_output(&args.output, &bytes, &args.files)?;
+    files::write_output(&args.output, &bytes, &paths)?;
     for step in &steps {
         // A file that has no step stats lacks nothing that was asked for here.
         let relevant = step.warnings().iter().filter(|warning| warning.code != "no-step-stats");

@@ -72,7 +72,7 @@ pub(crate) struct Replayed {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let asked = Policy::parse(&args.allocator, args.conf.as_deref().unwrap_or(""))?;
-    let recording = files::read_recording(&args.file, &args.dims.options())?;
+    let recording = crate::recordings::read(&args.file, &args.dims.options())?;
     let (device, trace) = device_trace(&recording, args.device.as_deref())?;
     let recorded = trace.recorded_policy().filter(|recorded| args.conf.is_none() && recorded.name() == asked.name());
     let mut setup = Setup::new(recorded.unwrap_or(asked));

@@ -1,5 +1,5 @@
 use super::{Dims, Outcome, choose_device, reasons};
-use crate::{files, terminal};
+use crate::{files, recordings, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::report::{Report, Reports};
 use highwater_core::units::{format_bytes, format_count, parse_size};
@@ -10,7 +10,7 @@ use std::path::PathBuf;
     after_help = "Examples:\n  highwater report snapshot.pickle\n  highwater report run.pb --max-peak 24GiB --json"
 )]
 pub(crate) struct Args {
-    /// Recordings; - is standard input
+    /// Recordings, or folders of them; - is standard input. Files that complement each other are joined
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -28,8 +28,9 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let (mut reports, mut screens) = (Vec::new(), Vec::new());
-    for path in &args.files {
-        let recording = files::read_recording(path, &args.dims.options())?;
+    let (paths, options) = (recordings::expand(&args.files)?, args.dims.options());
+    for recording in recordings::read_all(&paths, &options) {
+        let recording = recording?;
         let report = Report::of(&recording);
         let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
         ensure!(

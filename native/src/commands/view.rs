@@ -1,8 +1,8 @@
 use super::Outcome;
 use crate::viewer::{Served, Viewer};
-use crate::{files, terminal};
+use crate::{files, recordings, terminal};
 use anyhow::{Context, Result};
-use highwater_core::import;
+use highwater_core::{export, import};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 #[command(after_help = "On a remote machine, forward the port and open the printed address:\n  \
                         ssh -L 8123:127.0.0.1:8123 HOST highwater view run.pb --port 8123 --no-open")]
 pub(crate) struct Args {
-    /// Recordings; - is standard input. More can be dropped on the page
+    /// Recordings, or folders of them; - is standard input. More can be dropped on the page
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The port on 127.0.0.1 [default: any free one]
@@ -22,8 +22,17 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let viewer =
-        Viewer::bind(args.port.unwrap_or(0), args.files.iter().map(|path| served(path)).collect::<Result<_>>()?)?;
+    // The page reads each file on its own, so those that may join are read here.
+    let (joinable, others) = recordings::split_joinable(&recordings::expand(&args.files)?);
+    let options = import::Options::default();
+    let joined = recordings::read_all(&joinable, &options).map(|recording| {
+        let recording = recording?;
+        Ok(Served::new(recording.file().to_owned(), spool(export::highwater(&recording).as_slice())?))
+    });
+    let viewer = Viewer::bind(
+        args.port.unwrap_or(0),
+        joined.chain(others.iter().map(|path| served(path))).collect::<Result<_>>()?,
+    )?;
     files::write_stdout(format!("{}\n", viewer.address()).as_bytes())?;
     if !args.no_open && open::that_detached(viewer.address()).is_err() {
         terminal::complain("no browser could be started; open the address above in one");

@@ -12,8 +12,8 @@ pub(crate) use report::report;
 pub(crate) use tuning::tuning;
 
 use highwater_core::Warning;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::io::Write;
+use indicatif::{ProgressBar, ProgressBarIter, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use std::io::{Read, Write};
 use unicode_truncate::UnicodeTruncateStr;
 
 /// Writes a line to standard error.
@@ -28,7 +28,28 @@ pub(crate) fn progress(what: &'static str, length: u64) -> ProgressBar {
     ProgressBar::new(length).with_style(style).with_prefix(what).with_finish(ProgressFinish::AndClear)
 }
 
-/// Likewise, for work of unknown length.
+/// Shows how much of `source` has been read, once that has taken long enough to notice.
+pub(crate) fn reading(name: &str, source: impl Read, bytes: Option<u64>) -> impl Read {
+    struct Watched<R>(ProgressBarIter<R>);
+    impl<R: Read> Read for Watched<R> {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            if self.0.progress.is_hidden() && self.0.progress.elapsed().as_millis() > 500 {
+                self.0.progress.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            self.0.read(buffer)
+        }
+    }
+    let template = if bytes.is_some() {
+        "Reading {bar:30} {bytes}/{total_bytes} {wide_msg}"
+    } else {
+        "Reading {bytes} {wide_msg}"
+    };
+    let bar = ProgressBar::with_draw_target(bytes, ProgressDrawTarget::hidden()).with_finish(ProgressFinish::AndClear);
+    let bar = bar.with_style(ProgressStyle::with_template(template).expect("the template is sound"));
+    Watched(bar.with_message(printable(name)).wrap_read(source))
+}
+
+/// Like [`progress`], for work of unknown length.
 pub(crate) fn spinner(what: &'static str) -> ProgressBar {
     let spinner = ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(250));

@@ -27,6 +27,8 @@ pub(crate) struct Choice {
     pub(crate) without_scratch: Option<Candidate>,
 }
 
+type Observer = Box<dyn FnMut(Option<&highwater_core::tune::Problem>)>;
+
 /// By default it tunes nothing, and takes the first candidate that will run.
 pub struct Chooser {
     pub tuner: Tuner,
@@ -38,7 +40,7 @@ pub struct Chooser {
     /// The most memory that tuning takes from the device.
     pub memory_limit: u64,
     /// Is called for each product that runs, with its problem if that is about to be looked into.
-    pub observer: Box<dyn FnMut(Option<&highwater_core::tune::Problem>)>,
+    pub observer: Observer,
     /// Codes and messages, each code once.
     warnings: Vec<(&'static str, String)>,
     warnings_taken: usize,

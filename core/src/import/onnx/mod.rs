@@ -37,7 +37,7 @@ pub(super) fn read(input: &mut Input<'_>, options: &Options) -> Result<Recording
 pub fn read_with_weights(file: &str, source: impl Read) -> Result<ModelProto, ImportError> {
     let read = match super::open(file, source)? {
         (mut input, Detected::Onnx) => read_checked(&mut input, true),
-        (_, other) => Err(Cause::NotAModel(other.format()).into()),
+        (mut input, other) => other.format(&mut input).and_then(|format| Err(Cause::NotAModel(format).into())),
     };
     read.map_err(|fault| fault.in_file(file))
 }

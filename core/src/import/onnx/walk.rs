@@ -204,9 +204,11 @@ impl<'a> Walk<'a> {
                 value.tensor.as_ref().map(|tensor| if tensor.dtype.is_float() { tensor.bytes() } else { 0 })?,
             )
         });
+        let peak_activation_bytes =
+            activations.as_ref().map(|memory| crate::analysis::levels::peak(memory).1.requested);
         Ok(Recording {
             memory: activations.into_iter().collect(),
-            model_costs: Some(ModelCosts { macs: self.macs, parameter_bytes }),
+            model_costs: Some(ModelCosts { macs: self.macs, parameter_bytes, peak_activation_bytes }),
             graph: Some(Graph::new(self.nodes).expect("every input was looked up")),
             ..self.recording
         })

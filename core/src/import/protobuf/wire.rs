@@ -35,6 +35,21 @@ impl<'a, 'source> Wire<'a, 'source> {
         Ok(kept)
     }
 
+    /// Like `next`, but it also stops at an integer field, and gives its value.
+    pub(in crate::import) fn next_or_integer(&mut self) -> Result<Option<(u32, Option<u64>)>, Cause> {
+        loop {
+            let end = self.ends.last().copied();
+            if end == Some(self.input.offset()) || (end.is_none() && self.input.peek(1)?.is_empty()) {
+                self.ends.pop();
+                return Ok(None);
+            }
+            match self.header(end)? {
+                (key, Some(value)) => return Ok(Some(((key >> 3) as u32, (key & 7 == 0).then_some(value)))),
+                (_, None) => self.skip()?,
+            }
+        }
+    }
+
     /// Reads a field up to its payload, and gives its key and the integer or length that follows, if one does.
     fn header(&mut self, end: Option<u64>) -> Result<(u64, Option<u64>), Cause> {
         let key = self.varint()?;
@@ -66,16 +81,9 @@ impl<'a, 'source> Wire<'a, 'source> {
 impl Fields for Wire<'_, '_> {
     fn next(&mut self) -> Result<Option<u32>, Cause> {
         loop {
-            let end = self.ends.last().copied();
-            if end == Some(self.input.offset()) || (end.is_none() && self.input.peek(1)?.is_empty()) {
-                self.ends.pop();
-                return Ok(None);
+            if let field @ (None | Some((_, None))) = self.next_or_integer()? {
+                return Ok(field.map(|(number, _)| number));
             }
-            let (key, _) = self.header(end)?;
-            if key & 7 == 2 {
-                return Ok(Some((key >> 3) as u32));
-            }
-            self.skip()?;
         }
     }
 

@@ -68,6 +68,9 @@ pub(super) struct Folded {
     pub(super) strings: Strings,
     pub(super) stacks: Stacks,
     pub(super) entries: Vec<Entry>,
+    /// The time of the earliest entry.
+    pub(super) origin_us: Option<NonZeroU64>,
+    neutral: Option<u32>,
     pub(super) traces: Vec<Option<Vec<u32>>>,
     /// Everything that is not bulk, as it was.
     pub(super) containers: Vec<Option<Box<[Value]>>>,
@@ -126,6 +129,10 @@ impl Fold for Folded {
         }
     }
 
+    fn can_be_shared(list: Object) -> bool {
+        matches!(list, Object::Stack(_))
+    }
+
     fn dict(&mut self, pairs: &[Value]) -> Result<Object, Cause> {
         let mut fields = [Value::None; KEYS.len()];
         for [key, value] in pairs.as_chunks().0 {
@@ -145,8 +152,16 @@ impl Fold for Folded {
                 (_, None) => return Err(Cause::malformed("a trace entry has no \"addr\"")),
             };
             let (stream, time_us) = (bits(stream).unwrap_or(0), bits(time_us).and_then(NonZeroU64::new));
-            self.entries.push(Entry { action, address, bytes, stream, time_us, stack: stack(frames) });
-            Ok(Object::Entry(self.entries.len() as u32 - 1))
+            self.origin_us = self.origin_us.into_iter().chain(time_us).min();
+            // A third of a trace changes nothing, and one row does for all of that.
+            if let Some(row) = self.neutral.filter(|_| action == Action::Neutral) {
+                return Ok(Object::Entry(row));
+            }
+            let row = self.entries.len() as u32;
+            let entry = Entry { action, address, bytes, stream, time_us, stack: stack(frames) };
+            self.entries.push(entry);
+            self.neutral = self.neutral.or((action == Action::Neutral).then_some(row));
+            Ok(Object::Entry(row))
         } else if let (Some(file), Some(function)) = (symbol(file), symbol(function)) {
             let line = bits(line).and_then(|line| line.try_into().ok()).unwrap_or(0);
             Ok(Object::Frame(self.stacks.intern_frame(Frame { file, line, function })))

@@ -17,9 +17,10 @@ pub(super) fn read_snapshot(input: &mut Input<'_>) -> Result<Recording, Fault> {
     let snapshot = snapshot::Snapshot::extract(&mut folded, root, &mut recording.warnings)?;
     (recording.strings, recording.stacks) = (folded.strings, folded.stacks);
 
-    let origin_us = folded.entries.iter().filter_map(|entry| entry.time_us).min();
+    let origin_us = folded.origin_us;
     for (index, device) in &snapshot.devices {
         let entries = device.trace.iter().map(|entry| &folded.entries[*entry as usize]);
+        let entries = entries.filter(|entry| entry.action != fold::Action::Neutral);
         let mut memory = history::rebuild(*index, &device.segments, entries, origin_us, &mut recording.warnings);
         memory.check_sizes()?;
         block_sizes::replay(&mut memory, &snapshot.settings);

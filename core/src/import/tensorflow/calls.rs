@@ -35,6 +35,6 @@ pub(super) fn keep_self_time(spans: &mut [Span], strings: &Strings) {
         begun.last().map_or(0, |(start, end, before)| before + (time.min(*end) - start))
     };
     for call in calls {
-        call.duration_ns -= busy_until(call.end_ns()) - busy_until(call.start_ns);
+        call.self_ns -= busy_until(call.end_ns()) - busy_until(call.start_ns);
     }
 }

@@ -1,0 +1,128 @@
+//! The formats that are JSON: Chrome's trace events in their dialects, and PyTorch's Execution Traces.
+
+mod dataflow;
+mod events;
+mod execution;
+mod kineto;
+mod modules;
+mod runtime;
+
+use super::error::Fault;
+use super::json::{self, Scanner};
+use super::{Cause, Input, Place, nesting};
+use crate::recording::SpanKind;
+use crate::{Format, Recording};
+use events::Events;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Whether it starts as JSON that could be a trace does: an object with a key, or an array of objects.
+pub(super) fn detect(head: &[u8]) -> bool {
+    let mut json = Scanner::new(head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head));
+    let _ = json.expect(b'[');
+    json.expect(b'{').is_ok() && json.peek() == Ok(b'"')
+}
+
+/// The dialect, if the first bytes tell it.
+pub(super) fn guess(head: &[u8]) -> Option<Format> {
+    let text = String::from_utf8_lossy(head);
+    let has = |keys: &[&str]| keys.iter().any(|key| text.contains(key));
+    match () {
+        () if has(&["\"schema\""]) && has(&["\"rf_id\""]) => Some(Format::ExecutionTrace),
+        () if has(&["\"External id\"", "\"deviceProperties\""]) => Some(Format::Kineto),
+        () if has(&["_kernel_time\"", "\"session_initialization\""]) => Some(Format::OnnxruntimeProfile),
+        () => has(&["\"ph\""]).then_some(Format::Chrome),
+    }
+}
+
+/// The ops that do the work, as against autograd's wrappers around them.
+fn is_operator(name: &str) -> bool {
+    (name.contains("::") && !name.contains("autograd::")) || name.starts_with("triton_")
+}
+
+/// What a wrapper is called in the path of a scope.
+fn scope_name(name: &str) -> &str {
+    name.trim_start_matches("autograd::engine::evaluate_function: ").trim_start_matches("torch::autograd::")
+}
+
+fn is_step(name: &str) -> bool {
+    name.starts_with("ProfilerStep#")
+}
+
+#[derive(Default)]
+struct Contents {
+    events: Option<Events>,
+    nodes: Option<execution::Nodes>,
+    has_schema: bool,
+    is_bare: bool,
+    process: Option<i64>,
+}
+
+pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
+    if input.peek(BYTE_ORDER_MARK.len())? == BYTE_ORDER_MARK {
+        input.take(BYTE_ORDER_MARK.len())?;
+    }
+    let mut contents = Contents::default();
+    let is_cut = match contents.read(input) {
+        Err(Cause::Truncated) if contents.events.is_some() || contents.nodes.is_some() => true,
+        read => read.map(|()| false).map_err(|cause| cause.at(Place::Byte(input.offset())))?,
+    };
+    let mut recording = match contents {
+        Contents { events: Some(events), .. } if !(contents.is_bare && events.count == 0) => from_events(events)?,
+        Contents { nodes: Some(nodes), has_schema: true, process, .. } => dataflow::recording(nodes, process),
+        _ => return Err(Cause::Unsupported("JSON of no known format".into()).into()),
+    };
+    match is_cut {
+        true if recording.is_empty() => return Err(Cause::Truncated.into()),
+        true => recording.warnings.cut_short(),
+        false => {}
+    }
+    Ok(recording)
+}
+
+impl Contents {
+    fn read(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
+        self.is_bare = json::scan(input, |json| Ok(json.expect(b'{').is_err() && json.peek()? == b'['))?;
+        if self.is_bare {
+            return self.read_events(input);
+        }
+        while let Some(key) = json::scan(input, |json| Ok(json.key()?.map(<[u8]>::to_vec)))? {
+            match (key.as_slice(), json::scan(input, |json| json.peek())?) {
+                (b"traceEvents", b'[') => self.read_events(input)?,
+                (b"nodes", b'[') => {
+                    let nodes = self.nodes.get_or_insert_default();
+                    json::each_element(input, |json| nodes.read(json))?;
+                }
+                (b"pid", _) => self.process = json::scan(input, |json| json.value().map(json::integer))?,
+                (key, _) => json::scan(input, |json| json.value().map(|_| self.has_schema |= key == b"schema"))?,
+            }
+        }
+        match json::scan(input, |json| json.peek()) {
+            Ok(_) if self.events.is_some() || self.has_schema => {
+                Err(Cause::malformed("more follows the end of the trace"))
+            }
+            // A gzip file that lacks only its checksum is whole.
+            Ok(_) | Err(Cause::Truncated) => Ok(()),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    fn read_events(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
+        let events = self.events.get_or_insert_with(Events::new);
+        json::each_element(input, |json| events.read(json))
+    }
+}
+
+fn from_events(mut events: Events) -> Result<Recording, Cause> {
+    events.settle();
+    if events.is_kineto {
+        kineto::recording(events)
+    } else if !events.node_runs.is_empty() {
+        runtime::recording(events)
+    } else {
+        let mut recording = events.recording;
+        recording.spans.iter_mut().for_each(|span| span.kind = SpanKind::Op);
+        nesting::keep_self_time(&mut recording.spans, |_| true);
+        Ok(recording)
+    }
+}

@@ -1,0 +1,86 @@
+//! From the names on the command line to recordings: folders are opened, and files that belong together are joined.
+
+use crate::{files, terminal};
+use anyhow::{Result, ensure};
+use highwater_core::{Format, Recording, import};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+/// TensorBoard's profiles are at `run/train/plugins/profile/date/host.xplane.pb`.
+const MAX_DEPTH: usize = 8;
+const PAIRS: [[Format; 2]; 2] = [[Format::Kineto, Format::ExecutionTrace], [Format::OnnxruntimeProfile, Format::Onnx]];
+
+pub(crate) fn read(path: &Path, options: &import::Options) -> Result<Recording> {
+    let (name, bytes) = (path.to_string_lossy(), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
+    Ok(import::read_with(&name, terminal::reading(&name, files::reader(path)?, bytes), options)?)
+}
+
+/// `None` too for a pipe, which could not be read again.
+fn format_of(path: &Path) -> Option<Format> {
+    import::format_of("", File::open(Some(path).filter(|path| path.is_file())?).ok()?).ok()
+}
+
+/// Puts the recordings in each folder in its place, by name. Whatever else is there is passed over.
+pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for path in paths {
+        if !path.is_dir() || files::is_standard(path) {
+            found.push(path.clone());
+            continue;
+        }
+        let walk = walkdir::WalkDir::new(path).max_depth(MAX_DEPTH).sort_by_file_name().into_iter();
+        let entries =
+            walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        let mut known = Vec::new();
+        for entry in entries {
+            let path = entry?.into_path();
+            known.extend(format_of(&path).map(|format| (path, format)));
+        }
+        // TensorFlow and JAX write each profile a second time, as a Chrome trace with less in it.
+        let is_repeat = |path: &Path| {
+            known.iter().any(|(other, format)| *format == Format::Xplane && other.parent() == path.parent())
+        };
+        let before = found.len();
+        found.extend(
+            known
+                .iter()
+                .filter(|(path, format)| *format != Format::Chrome || !is_repeat(path))
+                .map(|(path, _)| path.clone()),
+        );
+        ensure!(found.len() > before, "{}: there is no recording in this folder", path.display());
+    }
+    Ok(found)
+}
+
+/// Those that may have a partner among the others, and the rest.
+pub(crate) fn split_joinable(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let formats: Vec<_> = paths.iter().map(|path| (paths.len() > 1).then(|| format_of(path)).flatten()).collect();
+    let complete = PAIRS.iter().filter(|pair| pair.iter().all(|format| formats.contains(&Some(*format))));
+    let joinable: Vec<_> = complete.flatten().copied().map(Some).collect();
+    let part = |wanted| {
+        paths
+            .iter()
+            .zip(&formats)
+            .filter(|(_, it)| joinable.contains(it) == wanted)
+            .map(|(path, _)| path.clone())
+            .collect()
+    };
+    (part(true), part(false))
+}
+
+/// In order. Only files that may join are in memory together, and those come where the first of them is named.
+pub(crate) fn read_all<'a>(
+    paths: &'a [PathBuf],
+    options: &'a import::Options,
+) -> impl Iterator<Item = Result<Recording>> + 'a {
+    let (joinable, _) = split_joinable(paths);
+    let mut is_pending = true;
+    paths.iter().flat_map(move |path| match joinable.contains(path) {
+        false => vec![read(path, options)],
+        true if !std::mem::take(&mut is_pending) => Vec::new(),
+        true => match joinable.iter().map(|path| read(path, options)).collect() {
+            Ok(recordings) => import::join(recordings).into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        },
+    })
+}
