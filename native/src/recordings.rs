@@ -8,16 +8,15 @@ use std::path::{Path, PathBuf};
 
 /// TensorBoard's profiles are at `run/train/plugins/profile/date/host.xplane.pb`.
 const MAX_DEPTH: usize = 8;
-const PAIRS: [[Format; 2]; 2] = [[Format::Kineto, Format::ExecutionTrace], [Format::OnnxruntimeProfile, Format::Onnx]];
 
 pub(crate) fn read(path: &Path, options: &import::Options) -> Result<Recording> {
     let (name, bytes) = (path.to_string_lossy(), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
     Ok(import::read_with(&name, terminal::reading(&name, files::reader(path)?, bytes), options)?)
 }
 
-/// `None` too for a pipe, which could not be read again.
-fn format_of(path: &Path) -> Option<Format> {
-    import::format_of("", File::open(Some(path).filter(|path| path.is_file())?).ok()?).ok()
+/// `None` for a pipe, which could not be read again.
+fn format_of(path: &Path) -> Option<Result<Format, import::ImportError>> {
+    Some(import::format_of(&path.to_string_lossy(), File::open(Some(path).filter(|path| path.is_file())?).ok()?))
 }
 
 /// Puts the recordings in each folder in its place, by name. Whatever else is there is passed over.
@@ -34,7 +33,14 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut known = Vec::new();
         for entry in entries {
             let path = entry?.into_path();
-            known.extend(format_of(&path).map(|format| (path, format)));
+            match format_of(&path) {
+                Some(Ok(format)) => known.push((path, format)),
+                // It stands for a file that may well be a recording.
+                Some(Err(error)) if error.cause.to_string().contains("Git LFS") => {
+                    terminal::complain(&format!("passed over {error}"))
+                }
+                _ => {}
+            }
         }
         // TensorFlow and JAX write each profile a second time, as a Chrome trace with less in it.
         let is_repeat = |path: &Path| {
@@ -54,8 +60,8 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 /// Those that may have a partner among the others, and the rest.
 pub(crate) fn split_joinable(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let formats: Vec<_> = paths.iter().map(|path| (paths.len() > 1).then(|| format_of(path)).flatten()).collect();
-    let complete = PAIRS.iter().filter(|pair| pair.iter().all(|format| formats.contains(&Some(*format))));
+    let formats: Vec<_> = paths.iter().map(|path| (paths.len() > 1).then(|| format_of(path)?.ok()).flatten()).collect();
+    let complete = import::PAIRS.iter().filter(|pair| pair.iter().all(|format| formats.contains(&Some(*format))));
     let joinable: Vec<_> = complete.flatten().copied().map(Some).collect();
     let part = |wanted| {
         paths
@@ -69,16 +75,25 @@ pub(crate) fn split_joinable(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) 
 }
 
 /// In order. Only files that may join are in memory together, and those come where the first of them is named.
+///
+/// A file that was not `named`, but found in a folder, is passed over with a complaint if it cannot be read.
 pub(crate) fn read_all<'a>(
     paths: &'a [PathBuf],
+    named: &'a [PathBuf],
     options: &'a import::Options,
 ) -> impl Iterator<Item = Result<Recording>> + 'a {
-    let (joinable, _) = split_joinable(paths);
-    let mut is_pending = true;
+    let read = |path: &PathBuf| match read(path, options) {
+        Err(error) if !named.contains(path) => {
+            terminal::complain(&format!("passed over {error:#}"));
+            None
+        }
+        result => Some(result),
+    };
+    let ((joinable, _), mut is_pending) = (split_joinable(paths), true);
     paths.iter().flat_map(move |path| match joinable.contains(path) {
-        false => vec![read(path, options)],
+        false => Vec::from_iter(read(path)),
         true if !std::mem::take(&mut is_pending) => Vec::new(),
-        true => match joinable.iter().map(|path| read(path, options)).collect() {
+        true => match joinable.iter().filter_map(read).collect() {
             Ok(recordings) => import::join(recordings).into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         },

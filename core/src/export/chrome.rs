@@ -1,5 +1,6 @@
 //! Chrome's trace events, for Perfetto.
 
+use super::ExportError;
 use crate::Recording;
 use crate::analysis::levels::levels;
 use crate::recording::{Span, SpanKind};
@@ -25,7 +26,13 @@ fn quoted(text: &str) -> serde_json::Value {
 /// Encodes each recording as a process, with its spans, and a curve for each device's memory.
 ///
 /// Where a source has no clock, each of its events takes a microsecond.
-pub fn chrome(recordings: &[Recording]) -> String {
+pub fn chrome(recordings: &[Recording]) -> Result<String, ExportError> {
+    if let Some(bare) = recordings.iter().find(|recording| recording.spans.is_empty() && recording.memory.is_empty()) {
+        return Err(ExportError::Unusable(
+            bare.file.clone(),
+            format!("this {} has neither times nor memory to show", bare.format),
+        ));
+    }
     let mut text = String::from("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
     for (process, recording) in (1..).zip(recordings) {
         let mut writer = Writer { text: &mut text, process };
@@ -33,7 +40,7 @@ pub fn chrome(recordings: &[Recording]) -> String {
         writer.spans(recording);
         writer.memory(recording);
     }
-    text + "\n]}\n"
+    Ok(text + "\n]}\n")
 }
 
 struct Writer<'a> {

@@ -27,7 +27,8 @@ pub fn run_metadata(steps: &[Recording]) -> Result<Vec<u8>, ExportError> {
     let timed = recording.executions().filter(|(_, run)| run.start_ns.is_some_and(|start| window.contains(&start)));
     let mut runs: Vec<(NodeId, &Execution)> = timed.collect();
     if runs.is_empty() {
-        let why = format!("this {} does not tell when its nodes ran, so it gives no step stats", recording.format);
+        let why =
+            format!("this {} has no runs of nodes with both times and outputs, which step stats are", recording.format);
         return Err(ExportError::Unusable(recording.file.clone(), why));
     }
     runs.sort_by_key(|(_, run)| run.start_ns);

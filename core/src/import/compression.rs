@@ -14,7 +14,7 @@ pub(super) fn undo(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
         input = match input.peek(4)? {
             [0x1f, 0x8b, ..] => Input::new(MultiGzDecoder::new(input)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                Input::new(ZstdFrames { input, decoder: FrameDecoder::new() })
+                Input::new(ZstdFrames { input, decoder: FrameDecoder::new(), is_cut: false })
             }
             _ => return Ok(input),
         };
@@ -26,6 +26,7 @@ pub(super) fn undo(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
 struct ZstdFrames<'a> {
     input: Input<'a>,
     decoder: FrameDecoder,
+    is_cut: bool,
 }
 
 impl ZstdFrames<'_> {
@@ -41,6 +42,9 @@ impl ZstdFrames<'_> {
 impl Read for ZstdFrames<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.decoder.can_collect() == 0 {
+            if self.is_cut {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             if self.decoder.is_finished() && self.input.peek(1)?.is_empty() {
                 return Ok(0);
             }
@@ -49,7 +53,12 @@ impl Read for ZstdFrames<'_> {
                 Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
                     self.input.skip(length.into()).map_err(io::Error::other)?;
                 }
-                Err(_) if self.input.peek(1)?.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(_) if self.input.peek(1)?.is_empty() => {
+                    // The decoder holds back its window until a frame ends, so it is given an end.
+                    let empty_last_block: &[u8] = &[1, 0, 0, 0, 0, 0, 0];
+                    let _ = self.decoder.decode_blocks(empty_last_block, BlockDecodingStrategy::All);
+                    self.is_cut = true;
+                }
                 Err(error) => return Err(io::Error::other(format!("damaged zstd data ({error})"))),
             }
         }

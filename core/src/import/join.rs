@@ -6,28 +6,45 @@ use crate::recording::{Call, Joinable};
 use crate::{Format, Recording};
 use hashbrown::HashMap;
 
+/// The formats that [`join`] joins: one that has the times, and one that has the graph.
+pub const PAIRS: &[[Format; 2]] =
+    &[[Format::Kineto, Format::ExecutionTrace], [Format::OnnxruntimeProfile, Format::Onnx]];
+
 /// Joins each Kineto trace with its Execution Trace, and each ONNX Runtime profile with its model. The others, and the
 /// order, stay as they are.
 pub fn join(mut recordings: Vec<Recording>) -> Vec<Recording> {
-    let mut is_used = vec![false; recordings.len()];
-    for at in 0..recordings.len() {
-        // An Execution Trace is of one run, and a model may have had many.
-        let free = recordings.iter().enumerate().filter(|(other, it)| !is_used[*other] || it.format == Format::Onnx);
-        let scored = free
-            .filter_map(|(other, it)| Some((other, pairs(&recordings[at], it)?)))
-            .filter(|(_, pairs)| !pairs.is_empty());
-        let Some((other, pairs)) = scored.rev().max_by_key(|(_, pairs)| pairs.len()) else { continue };
+    let each = || recordings.iter().enumerate();
+    let all = each().flat_map(|(at, timed)| each().filter_map(move |(other, it)| Some((at, other, pairs(timed, it)?))));
+    let mut matches: Vec<_> = all.filter(|(.., pairs)| !pairs.is_empty()).collect();
+    matches.sort_by_key(|(.., pairs)| std::cmp::Reverse(pairs.len()));
+
+    let mut is_joined = vec![false; recordings.len()];
+    for (at, other, pairs) in matches {
         let Ok([timed, described]) = recordings.get_disjoint_mut([at, other]) else { continue };
-        if timed.format == Format::Kineto {
-            add_dataflow(timed, described, &pairs)
-        } else {
-            add_model(timed, described, &pairs)
+        // An Execution Trace is of one run, and a model may have had many.
+        match timed.format {
+            _ if is_joined[at] => continue,
+            Format::Kineto if is_joined[other] => continue,
+            Format::Kineto => add_dataflow(timed, described, &pairs),
+            _ => add_model(timed, described, &pairs),
         }
         timed.file = format!("{} + {}", timed.file, described.file);
         timed.warnings.extend(described.warnings());
-        is_used[other] = true;
+        (is_joined[at], is_joined[other]) = (true, true);
     }
-    recordings.into_iter().zip(is_used).filter(|(_, is_used)| !is_used).map(|(recording, _)| recording).collect()
+    let formats: Vec<Format> = recordings.iter().map(Recording::format).collect();
+    let remains = |(mut recording, is_joined): (Recording, bool)| {
+        let Some([timed, _]) = PAIRS.iter().find(|[_, described]| recording.format == *described) else {
+            return Some(recording);
+        };
+        if !is_joined && formats.contains(timed) {
+            recording.warnings.add("not-joined", || {
+                format!("No {timed} beside it is of the same process, ops and shapes, so it stands alone.")
+            });
+        }
+        (!is_joined).then_some(recording)
+    };
+    recordings.into_iter().zip(is_joined).filter_map(remains).collect()
 }
 
 /// Which call or node of `timed` is which node of `described`; `None` if the two are not of one program.
@@ -40,13 +57,16 @@ fn pairs(timed: &Recording, described: &Recording) -> Option<HashMap<usize, Node
         }
         _ if (timed.format, described.format) == (Format::OnnxruntimeProfile, Format::Onnx) => {
             let by_name: HashMap<_, _> = graph.ops().map(|(id, node)| ((&node.name, &node.op), id)).collect();
-            Some(
-                timed
-                    .graph()?
-                    .nodes()
-                    .filter_map(|(id, node)| Some((id.index(), *by_name.get(&(&node.name, &node.op))?)))
-                    .collect(),
-            )
+            let ran = timed.graph()?;
+            let pairs: HashMap<_, _> = ran
+                .nodes()
+                .filter_map(|(id, node)| Some((id.index(), *by_name.get(&(&node.name, &node.op))?)))
+                .collect();
+            // Unnamed nodes go by their op and number, which other models have too.
+            let shape = |node: &Node| node.outputs.first()?.shape.clone();
+            let agree = |(at, id): (&usize, &NodeId)| Some(shape(&ran[NodeId(*at as u32)])? == shape(&graph[*id])?);
+            let votes: i64 = pairs.iter().filter_map(agree).map(|agree| if agree { 1 } else { -3 }).sum();
+            (votes >= 0).then_some(pairs)
         }
         _ => None,
     }

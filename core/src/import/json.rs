@@ -56,7 +56,10 @@ pub(super) fn text(raw: &[u8]) -> Cow<'_, str> {
     if !raw.contains(&b'\\') {
         return plain;
     }
-    serde_json::from_str::<String>(&format!("\"{plain}\"")).map_or(plain, Cow::Owned)
+    let escaped =
+        |character: char| if character < ' ' { format!("\\u{:04x}", character as u32) } else { character.to_string() };
+    serde_json::from_str::<String>(&format!("\"{}\"", String::from_iter(plain.chars().map(escaped))))
+        .map_or(plain, Cow::Owned)
 }
 
 pub(super) struct Scanner<'a> {

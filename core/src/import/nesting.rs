@@ -3,10 +3,14 @@
 use crate::recording::Span;
 use std::cmp::Reverse;
 
-/// The spans' positions, each parent before its children.
-pub(super) fn in_order(spans: &[Span]) -> Vec<u32> {
+/// The spans' positions, each parent before its children. `depth` orders those with the very same times.
+pub(super) fn in_order<D: Ord>(spans: &[Span], depth: impl Fn(usize) -> D) -> Vec<u32> {
     let mut order: Vec<u32> = (0..spans.len() as u32).collect();
-    order.sort_by_key(|at| (spans[*at as usize].start_ns, Reverse(spans[*at as usize].duration_ns)));
+    let times = |at: usize| (spans[at].start_ns, Reverse(spans[at].duration_ns));
+    order.sort_by(|a, b| {
+        let [a, b] = [*a as usize, *b as usize];
+        times(a).cmp(&times(b)).then_with(|| depth(a).cmp(&depth(b)))
+    });
     order
 }
 
@@ -37,7 +41,7 @@ impl<T> Nest<T> {
 /// Leaves each of the spans that `counts` only the time outside the others within it.
 pub(super) fn keep_self_time(spans: &mut [Span], counts: impl Fn(&Span) -> bool) {
     let mut nests = hashbrown::HashMap::<u16, Nest<()>>::new();
-    for at in in_order(spans) {
+    for at in in_order(spans, |_| ()) {
         if counts(&spans[at as usize]) {
             let nest = nests.entry(spans[at as usize].track).or_default();
             nest.parent(spans, at);

@@ -16,19 +16,22 @@ pub struct Cache(BTreeMap<Problem, Vec<Measurement>>);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CacheError {
-    /// They are damaged, or something else, for this reason.
+    /// They are damaged, for this reason.
     #[error("it is not a sound tuning cache ({0})")]
     Damaged(String),
+    /// They are sound JSON of some other kind.
+    #[error("it is not a tuning cache")]
+    Foreign,
     /// They are of this version, which a later release introduced.
     #[error("it is in version {0} of the tuning cache's format, which is newer than this program; update Highwater")]
     Newer(u32),
 }
 
 #[derive(Serialize, Deserialize)]
-struct File<Problems> {
+struct File {
     format: String,
     version: u32,
-    problems: Problems,
+    problems: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,17 +45,16 @@ impl Cache {
     pub fn from_json(bytes: &[u8]) -> Result<Self, CacheError> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let damaged = |error: serde_json::Error| CacheError::Damaged(error.to_string());
-        match serde_json::from_slice::<File<Option<serde::de::IgnoredAny>>>(bytes).map_err(damaged)? {
-            File { format, .. } if format != FORMAT => {
-                return Err(CacheError::Damaged(format!("its format is \"{format}\"")));
+        let file: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
+        match file["version"].as_u64() {
+            _ if file["format"] != FORMAT => return Err(CacheError::Foreign),
+            Some(version) if version > VERSION.into() => {
+                return Err(CacheError::Newer(version.try_into().unwrap_or(u32::MAX)));
             }
-            File { version, .. } if version > VERSION => return Err(CacheError::Newer(version)),
             _ => {}
         }
         let mut cache = Self::default();
-        for Entry { problem, candidates } in
-            serde_json::from_slice::<File<Vec<Entry>>>(bytes).map_err(damaged)?.problems
-        {
+        for Entry { problem, candidates } in serde_json::from_value::<File>(file).map_err(damaged)?.problems {
             candidates.into_iter().for_each(|candidate| cache.insert(&problem, candidate));
         }
         Ok(cache)

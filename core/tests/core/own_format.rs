@@ -31,6 +31,11 @@ fn every_kind_of_recording_survives_a_round_trip() {
     assert_survives("streams", &fixture!("pytorch/streams.pickle.gz"));
     assert_survives("trace", &fixture!("pytorch/mixed.trace.gz"));
     assert_survives("model", &fixture!("onnx/dense.onnx"));
+    assert_survives("profile", &fixture!("pytorch/resnet18-b2.pt.trace.json.gz"));
+    assert_survives("dataflow", &fixture!("pytorch/resnet18-b2.et.json.gz"));
+    assert_survives("jax", &fixture!("xla/mlp.xplane.pb.gz"));
+    assert_survives("tensorflow 2", &fixture!("xla/convnet.xplane.pb.gz"));
+    assert_survives("runtime", &fixture!("onnx/resnet50_profile.json.gz"));
     assert_survives("run", &fixture!("highwater/version-1.highwater.gz"));
     let long: String = (0..20_000).map(|id| format!("a {id} {}\nf {id}\n", id + 1)).collect();
     assert_survives("several chunks", long.as_bytes());
@@ -40,7 +45,13 @@ fn every_kind_of_recording_survives_a_round_trip() {
 #[test]
 #[ignore = "needs the corpus"]
 fn the_corpus_survives_a_round_trip() {
-    let kinds = [("pytorch/snapshots", ".pickle"), ("pytorch/stand-in", ".pickle"), ("tensorflow/runs", ".pb")];
+    let kinds = [
+        ("pytorch/snapshots", ".pickle"),
+        ("pytorch/stand-in", ".pickle"),
+        ("tensorflow/runs", ".pb"),
+        ("pytorch/kineto", ".pt.trace.json"),
+        ("onnx-xla/xla", ".pb"),
+    ];
     for (folder, ending) in kinds {
         let files = crate::support::corpus_files(folder, ending);
         assert!(!files.is_empty());
@@ -108,5 +119,5 @@ fn run_metadata_keeps_a_steps_ops_and_its_peak() {
     assert_eq!((after.format, &after.time.top_nodes), (Format::TensorflowRunMetadata, &before.time.top_nodes));
     assert_eq!(after.memory[0].peak, before.memory[0].peak);
     let refusal = export::run_metadata(&[recording(fixture!("onnx/dense.onnx"))]).unwrap_err();
-    assert_says(refusal.to_string(), "does not tell when its nodes ran");
+    assert_says(refusal.to_string(), "no runs of nodes");
 }

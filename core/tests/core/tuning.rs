@@ -252,7 +252,8 @@ fn version_1_of_the_cache_opens_whole_and_others_are_told_apart() {
     assert_eq!((cache.problems().len(), cache.to_json()), (2, text.clone()));
     assert_eq!(Cache::from_json(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes()), Ok(cache));
     assert_eq!(Cache::from_json(br#"{"format": "highwater-tuning", "version": 7}"#), Err(CacheError::Newer(7)));
-    for damaged in ["", "{}", &text[..text.len() / 2], &text.replace("highwater-tuning", "other")] {
+    assert_eq!(Cache::from_json(br#"{"epochs": 3}"#), Err(CacheError::Foreign));
+    for damaged in ["", &text[..text.len() / 2], &text.replace("candidates", "other")] {
         assert!(matches!(Cache::from_json(damaged.as_bytes()), Err(CacheError::Damaged(_))));
     }
 }

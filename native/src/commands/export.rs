@@ -47,13 +47,14 @@ enum Tool {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let paths = recordings::expand(&args.files)?;
-    let steps = recordings::read_all(&paths, &args.dims.options()).collect::<Result<Vec<_>>>()?;
+    let steps = recordings::read_all(&paths, &args.files, &args.dims.options()).collect::<Result<Vec<_>>>()?;
+    ensure!(!steps.is_empty(), "nothing in the folder could be read");
     let compat = args.compat.map_or(export::Compat::None, |Tool::Tensorflow| export::Compat::Tensorflow);
     ensure!(args.device.is_none() || args.to == Target::AllocTrace, "--device applies only to --to alloc-trace");
     ensure!(args.compat.is_none() || args.to == Target::CostGraph, "--compat applies only to --to cost-graph");
     let bytes = match args.to {
         Target::CostGraph => export::cost_graph(&steps, compat)?,
-        Target::Chrome => export::chrome(&steps).into_bytes(),
+        Target::Chrome => export::chrome(&steps)?.into_bytes(),
         Target::RunMetadata => export::run_metadata(&steps)?,
         Target::Highwater => {
             ensure!(steps.len() == 1, "--to highwater takes one recording, and these are {}", steps.len());

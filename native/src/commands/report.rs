@@ -29,7 +29,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let (mut reports, mut screens) = (Vec::new(), Vec::new());
     let (paths, options) = (recordings::expand(&args.files)?, args.dims.options());
-    for recording in recordings::read_all(&paths, &options) {
+    for recording in recordings::read_all(&paths, &args.files, &options) {
         let recording = recording?;
         let report = Report::of(&recording);
         let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
@@ -45,6 +45,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         reports.push(report);
     }
 
+    ensure!(!reports.is_empty(), "nothing in the folder could be read");
     let breaches: Vec<String> = args.max_peak.iter().flat_map(|limit| breaches(&reports, *limit)).collect();
     if args.json {
         files::write_json(&Reports::from_iter(reports))?;

@@ -25,7 +25,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     // The page reads each file on its own, so those that may join are read here.
     let (joinable, others) = recordings::split_joinable(&recordings::expand(&args.files)?);
     let options = import::Options::default();
-    let joined = recordings::read_all(&joinable, &options).map(|recording| {
+    let joined = recordings::read_all(&joinable, &args.files, &options).map(|recording| {
         let recording = recording?;
         Ok(Served::new(recording.file().to_owned(), spool(export::highwater(&recording).as_slice())?))
     });

@@ -26,6 +26,8 @@ pub(super) struct MemoryEvent {
     pub(super) track: u16,
     /// PyTorch's number for the kind of device, and the device's index.
     pub(super) device: (i16, i16),
+    /// Its place among the events as they were recorded, if the trace tells.
+    pub(super) index: u32,
     pub(super) change: Change,
 }
 
@@ -77,6 +79,7 @@ struct Args<'a> {
     reserved: &'a [u8],
     device_type: &'a [u8],
     device_index: &'a [u8],
+    index: &'a [u8],
     op: &'a [u8],
     outputs: &'a [u8],
 }
@@ -99,6 +102,7 @@ impl<'a> Args<'a> {
             b"Total Reserved" | b"mem_arena_held" => &mut self.reserved,
             b"Device Type" => &mut self.device_type,
             b"Device Id" => &mut self.device_index,
+            b"Ev Idx" => &mut self.index,
             b"op_name" => &mut self.op,
             b"output_type_shape" => &mut self.outputs,
             _ => return Ok(()),
@@ -244,9 +248,14 @@ impl Events {
             (json::integer(args.address).unwrap_or(0) as u64, told(args.total), told(args.reserved));
         let change =
             Change { action, time_ns, address, bytes: bytes.unsigned_abs(), total, reserved, ..Change::default() };
-        let [kind, index] =
+        let [kind, ordinal] =
             [args.device_type, args.device_index].map(|number| json::integer(number).unwrap_or(0) as i16);
-        self.memory.push(MemoryEvent { track, device: (kind, if kind == 0 { -1 } else { index }), change });
+        self.memory.push(MemoryEvent {
+            track,
+            device: (kind, if kind == 0 { -1 } else { ordinal }),
+            index: json::integer(args.index).unwrap_or(0) as u32,
+            change,
+        });
         self.is_kineto = true;
     }
 

@@ -67,7 +67,7 @@ struct Sweep {
 pub(super) fn recording(events: Events) -> Result<Recording, Cause> {
     let Events { mut recording, ids, stacks, mut memory, process, .. } = events;
     recording.format = Format::Kineto;
-    memory.sort_by_key(|event| event.change.time_ns);
+    memory.sort_by_key(|event| (event.change.time_ns, event.index));
     let mut sweep = Sweep {
         meanings: vec![None; recording.strings.rows().len()],
         threads: recording.tracks.iter().map(|_| Thread::default()).collect(),
@@ -79,7 +79,9 @@ pub(super) fn recording(events: Events) -> Result<Recording, Cause> {
         externals: HashMap::new(),
     };
     let mut pending = memory.iter_mut().peekable();
-    for at in in_order(&sweep.recording.spans) {
+    // Old traces have whole microseconds, so a caller and what it calls may have the same times.
+    let depth = |at: usize| (sweep.recording.spans[at].kind == SpanKind::Launch, ids[at].external);
+    for at in in_order(&sweep.recording.spans, depth) {
         while let Some(event) =
             pending.next_if(|event| event.change.time_ns < sweep.recording.spans[at as usize].start_ns)
         {

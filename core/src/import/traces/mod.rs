@@ -8,7 +8,7 @@ mod modules;
 mod runtime;
 
 use super::error::Fault;
-use super::json::{self, Scanner};
+use super::json;
 use super::{Cause, Input, Place, nesting};
 use crate::recording::SpanKind;
 use crate::{Format, Recording};
@@ -18,9 +18,10 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whether it starts as JSON that could be a trace does: an object with a key, or an array of objects.
 pub(super) fn detect(head: &[u8]) -> bool {
-    let mut json = Scanner::new(head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head));
-    let _ = json.expect(b'[');
-    json.expect(b'{').is_ok() && json.peek() == Ok(b'"')
+    let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii_start();
+    let object = start.strip_prefix(b"[").unwrap_or(start).trim_ascii_start();
+    let object = object.strip_prefix(b"{},").unwrap_or(object).trim_ascii_start();
+    object.strip_prefix(b"{").is_some_and(|fields| fields.trim_ascii_start().starts_with(b"\""))
 }
 
 /// The dialect, if the first bytes tell it.
@@ -29,7 +30,9 @@ pub(super) fn guess(head: &[u8]) -> Option<Format> {
     let has = |keys: &[&str]| keys.iter().any(|key| text.contains(key));
     match () {
         () if has(&["\"schema\""]) && has(&["\"rf_id\""]) => Some(Format::ExecutionTrace),
-        () if has(&["\"External id\"", "\"deviceProperties\""]) => Some(Format::Kineto),
+        () if has(&["\"External id\"", "\"deviceProperties\"", "\"cpu_op\"", "\"python_function\""]) => {
+            Some(Format::Kineto)
+        }
         () if has(&["_kernel_time\"", "\"session_initialization\""]) => Some(Format::OnnxruntimeProfile),
         () => has(&["\"ph\""]).then_some(Format::Chrome),
     }

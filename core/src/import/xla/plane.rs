@@ -51,7 +51,8 @@ pub(super) enum Stat {
 pub(super) struct Line {
     pub(super) name: String,
     pub(super) start_ns: i64,
-    pub(super) events: Held,
+    /// How many of the plane's events are its own.
+    pub(super) events: u64,
 }
 
 /// What all the events of one name share.
@@ -78,13 +79,13 @@ pub(super) struct Stats<'a> {
 }
 
 impl Plane {
-    pub(super) fn read(wire: &mut Wire, strings: &mut Strings) -> Result<Self, Cause> {
+    pub(super) fn read(wire: &mut Wire, events: &mut Held, strings: &mut Strings) -> Result<Self, Cause> {
         let mut plane = Self::default();
         wire.enter()?;
         while let Some(number) = wire.next()? {
             match number {
                 2 => plane.name = String::from_utf8_lossy(wire.payload()?).into_owned(),
-                3 => plane.lines.push(read_line(wire)?),
+                3 => plane.lines.push(read_line(wire, events)?),
                 4 => {
                     let EventMetadataEntry { key, value } = (wire as &mut dyn Fields).decode()?;
                     let value = value.unwrap_or_default();
@@ -118,18 +119,18 @@ impl Plane {
     }
 }
 
-fn read_line(wire: &mut Wire) -> Result<Line, Cause> {
+fn read_line(wire: &mut Wire, events: &mut Held) -> Result<Line, Cause> {
     let mut line = Line::default();
     wire.enter()?;
     while let Some(field) = wire.next_or_integer()? {
         match field {
             (2, None) => line.name = String::from_utf8_lossy(wire.payload()?).into_owned(),
             (3, Some(start_ns)) => line.start_ns = start_ns as i64,
-            (4, None) => line.events.push(wire.payload()?)?,
+            (4, None) => events.push(wire.payload()?).map(|()| line.events += 1)?,
             _ => wire.skip()?,
         }
     }
-    line.events.compress().map(|()| line)
+    Ok(line)
 }
 
 impl<'a> Stats<'a> {

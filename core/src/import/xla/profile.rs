@@ -1,5 +1,6 @@
 //! An `XSpace`, as TensorFlow 2's and JAX's profilers write it.
 
+use super::held::Held;
 use super::plane::{Line, Metadata, Plane, Stat, Stats};
 use super::program;
 use crate::alloc::Annotation;
@@ -23,6 +24,9 @@ enum Mention {
     Instruction { program: Option<i64>, module: Option<Symbol>, name: Symbol },
 }
 
+/// A buffer's region, element type and shape.
+type Described = (Option<Symbol>, Option<i64>, Option<Symbol>);
+
 struct Profile {
     recording: Recording,
     /// With the op's type, where that is known.
@@ -32,7 +36,7 @@ struct Profile {
     /// By id.
     programs: BTreeMap<i64, HloProto>,
     allocators: BTreeMap<Symbol, Vec<Change>>,
-    annotations: HashMap<(Option<Symbol>, Option<i64>, Option<Symbol>), AnnotationId>,
+    annotations: HashMap<Described, AnnotationId>,
 }
 
 pub(in crate::import) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
@@ -64,28 +68,29 @@ impl Profile {
                 wire.skip()?;
                 continue;
             }
-            let mut plane = Plane::read(wire, &mut self.recording.strings)?;
+            let mut held = Held::default();
+            let mut plane = Plane::read(wire, &mut held, &mut self.recording.strings)?;
             for (key, metadata) in &plane.metadata {
                 let stats = plane.stats(metadata.stats.iter());
                 let program = stats.bytes(Stat::HloProto).map(HloProto::decode).transpose().map_err(damaged)?;
                 self.programs.extend(program.map(|program| (stats.integer(Stat::Program).unwrap_or(*key), program)));
             }
-            std::mem::take(&mut plane.lines).into_iter().try_for_each(|line| self.add_line(&plane, line))?;
+            std::mem::take(&mut plane.lines).into_iter().try_for_each(|line| self.add_line(&plane, line, &mut held))?;
         }
         Ok(())
     }
 
-    fn add_line(&mut self, plane: &Plane, Line { name, start_ns, events }: Line) -> Result<(), Cause> {
+    fn add_line(&mut self, plane: &Plane, Line { name, start_ns, events }: Line, held: &mut Held) -> Result<(), Cause> {
         // A device's other lines repeat its work, grouped by op, module or step.
         let is_device = plane.name.starts_with("/device:");
         let is_work = is_device && (name.starts_with("Stream") || (name == "XLA Ops" && !plane.name.contains("GPU")));
         let (title, first) = (format!("{} {name}", plane.name), self.recording.spans.len());
         let track = *self.tracks.entry_ref(&title).or_insert_with(|| self.recording.add_track(&title));
         let mut event = XEvent::default();
-        events.each(|bytes| {
+        for _ in 0..events {
             event.clear();
-            event.merge(bytes).map_err(damaged)?;
-            let Some(metadata) = plane.metadata.get(&event.metadata_id) else { return Ok(()) };
+            event.merge(held.pop()?).map_err(damaged)?;
+            let Some(metadata) = plane.metadata.get(&event.metadata_id) else { continue };
             let [start_ns, end_ns] = [0, event.duration_ps.max(0)]
                 .map(|after| start_ns.saturating_add(event.offset_ps.saturating_add(after) / 1_000).max(0) as u64);
             let span = Span { track, ..Span::new(SpanKind::Other, metadata.name, start_ns, end_ns - start_ns) };
@@ -94,8 +99,7 @@ impl Profile {
                 true if !is_work => self.recording.spans.push(span),
                 _ => self.add_event(span, metadata, &stats, is_device),
             }
-            Ok(())
-        })?;
+        }
         nesting::keep_self_time(&mut self.recording.spans[first..], |span| span.kind == SpanKind::Op);
         Ok(())
     }
