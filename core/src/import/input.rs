@@ -25,7 +25,7 @@ impl<'a> Input<'a> {
     }
 
     /// The next `count` bytes, or fewer at the end, without consuming them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
         if self.window.len() - self.position < count {
             self.refill(count)?;
@@ -35,13 +35,13 @@ impl<'a> Input<'a> {
     }
 
     /// All that is at hand, which is at least `count` bytes unless the stream ends sooner.
-    #[inline]
+    #[inline(always)]
     pub(super) fn at_least(&mut self, count: usize) -> io::Result<&[u8]> {
         self.peek(count)?;
         Ok(&self.window[self.position..])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, count: usize) -> Result<&[u8], Cause> {
         if self.peek(count)?.len() < count {
             return Err(Cause::Truncated);
@@ -50,12 +50,12 @@ impl<'a> Input<'a> {
         Ok(&self.window[self.position - count..self.position])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Cause> {
         Ok(self.take(N)?.try_into().expect("take gives N bytes"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn byte(&mut self) -> Result<u8, Cause> {
         Ok(self.array::<1>()?[0])
     }

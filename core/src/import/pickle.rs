@@ -86,7 +86,6 @@ impl<F: Fold> Machine<'_, F> {
             if self.stack.len() + self.marks.len() > MAX_STACK {
                 return Err(Cause::Limit(format!("a pickle with more than {MAX_STACK} values pending")));
             }
-            self.run_common(input)?;
             match input.byte()? {
                 b'h' => self.recall(input.byte()?.into())?,
                 b'j' => self.recall(u32::from_le_bytes(input.array()?) as usize)?,
@@ -108,7 +107,10 @@ impl<F: Fold> Machine<'_, F> {
                 0x8d | 0x8e | 0x96 => self.text(sized::<8>(input)?),
 
                 b'(' if self.fill_with_shared(input)? => {}
-                b'(' => self.marks.push(self.stack.len()),
+                b'(' => {
+                    self.marks.push(self.stack.len());
+                    self.run_common(input)?;
+                }
                 b']' | 0x8f => self.begin(false)?,
                 b'}' => self.begin(true)?,
                 b'a' => self.fill(self.last(1)?)?,
@@ -139,7 +141,15 @@ impl<F: Fold> Machine<'_, F> {
     fn fill_with_shared(&mut self, input: &mut Input<'_>) -> Result<bool, Cause> {
         let is_new_list = |id: &usize| matches!(&self.containers[*id], Container { is_dict: false, folded: None, items, .. } if items.is_empty());
         let Some(id) = self.container_below(self.stack.len()).filter(is_new_list) else { return Ok(false) };
-        let (window, mut length, mut count) = (input.at_least(1)?, 0, 0);
+        let window = input.at_least(1)?;
+        // Stepping through the instructions is slow, and the first byte that could end the list nearly always does.
+        let guess = memchr::memchr(b'e', &window[..window.len().min(5 * BATCH)]);
+        if let Some((length, list)) = guess.and_then(|length| Some((length, *self.known_lists.get(&window[..length])?)))
+        {
+            self.containers[id].folded = Some(list);
+            return input.take(length + 1).map(|_| true);
+        }
+        let (mut length, mut count) = (0, 0);
         while let Some(opcode @ (b'h' | b'j')) = window.get(length) {
             (length, count) = (length + if *opcode == b'h' { 2 } else { 5 }, count + 1);
         }
@@ -165,7 +175,7 @@ impl<F: Fold> Machine<'_, F> {
         input.take(length + 1).map(|_| true)
     }
 
-    /// Most other instructions push a key or a small number. Those are run straight from the window.
+    /// A dict's items are mostly shared keys and small numbers. Those are run straight from the window.
     #[inline]
     fn run_common(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
         let window = input.at_least(1)?;
