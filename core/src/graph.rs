@@ -74,6 +74,11 @@ impl Node {
         Self { name: name.into(), op: op.into(), ..Self::default() }
     }
 
+    /// The nodes that it reads from or waits for.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = NodeId> {
+        self.inputs.iter().map(|port| port.node).chain(self.control_inputs.iter().copied())
+    }
+
     /// Tells repeated names apart. `counts` has how often each was given so far.
     pub(crate) fn numbered(name: String, counts: &mut hashbrown::HashMap<String, u32>) -> String {
         match *counts.entry_ref(&name).and_modify(|count| *count += 1).or_default() {

@@ -17,12 +17,15 @@
 pub mod alloc;
 mod analysis;
 pub mod cost;
+pub mod diff;
 pub mod export;
+pub mod fit;
 pub mod graph;
 pub mod import;
 #[doc(hidden)]
 pub mod live;
 pub mod memory_types;
+pub mod predict;
 mod recording;
 pub mod references;
 pub mod replay;

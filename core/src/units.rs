@@ -34,6 +34,11 @@ fn scaled(value: u64, units: &[(&str, u64)]) -> String {
     }
 }
 
+/// The last two parts of a path tell files apart, and the rest is noise.
+pub(crate) fn short_path(path: &str) -> &str {
+    path.rmatch_indices(['/', '\\']).nth(1).map_or(path, |(at, _)| &path[at + 1..])
+}
+
 /// Text that is not a size.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("\"{0}\" is not a size; write bytes, or a number and a unit such as 24GiB, 24GB or 24g")]

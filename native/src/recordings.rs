@@ -1,7 +1,7 @@
 //! From the names on the command line to recordings: folders are opened, and files that belong together are joined.
 
 use crate::{files, terminal};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use highwater_core::{Format, Recording, import};
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,16 @@ const MAX_DEPTH: usize = 8;
 pub(crate) fn read(path: &Path, options: &import::Options) -> Result<Recording> {
     let (name, bytes) = (path.to_string_lossy(), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
     Ok(import::read_with(&name, terminal::reading(&name, files::reader(path)?, bytes), options)?)
+}
+
+/// A file, or a folder that holds one recording or the files that join into one.
+pub(crate) fn read_one(path: &Path, options: &import::Options) -> Result<Recording> {
+    let named = [path.to_owned()];
+    let paths = expand(&named)?;
+    let mut all = read_all(&paths, &named, options);
+    let first = all.next().with_context(|| format!("{}: nothing in the folder could be read", path.display()))??;
+    ensure!(all.next().is_none(), "{}: this folder holds several recordings; name one", path.display());
+    Ok(first)
 }
 
 /// `None` for a pipe, which could not be read again.

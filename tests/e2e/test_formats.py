@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from conftest import FIXTURES, MLP, ask, run
+from conftest import FIXTURES, MLP, ROOT, ask, run
 from running import model_of
 
-PAIR = [FIXTURES / f"pytorch/resnet18-b2.{kind}.json.gz" for kind in ("pt.trace", "et")]
+PAIR = [ROOT / f"examples/resnet18-b2.{kind}.json.gz" for kind in ("pt.trace", "et")]
 XPLANE = FIXTURES / "xla/mlp.xplane.pb.gz"
 
 

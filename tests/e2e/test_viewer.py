@@ -151,7 +151,7 @@ def test_a_model_of_unknown_size_opens_on_the_reason(page, view):
 
 
 def test_a_profile_and_its_execution_trace_open_as_one_graph(page, view):
-    page.goto(view(*sorted(FIXTURES.glob("pytorch/resnet18-b2.*"))))
+    page.goto(view(*sorted(ROOT.glob("examples/resnet18-b2.*"))))
     expect(page.get_by_text("A step takes 2.99 s")).to_be_visible()
     page.get_by_text("Cost graph").click()
     expect(page.locator("svg").get_by_text("+ backward", exact=True)).to_be_visible()

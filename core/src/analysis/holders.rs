@@ -1,86 +1,112 @@
 //! What is live at a moment, and whose it is.
 
-use super::TOP_ROWS;
-use super::sites::Sites;
-use crate::Recording;
-use crate::recording::{Allocation, DeviceMemory, EventIndex, Frame, Symbol};
-use crate::report::{Block, Holder, Live};
-use hashbrown::HashMap;
+use super::Groups;
+use super::origins::{Device, Owner};
+use crate::Basis;
+use crate::recording::{AllocationId, EventIndex, Symbol};
+use crate::report::{Block, Clue, Evidence, Holder, Live, RoleShare, Share};
 use std::cmp::Reverse;
 
-/// The best that is known of who made a block.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Owner {
-    Site(Frame),
-    Op(Symbol),
-    Unknown { is_older: bool },
+pub(crate) fn live_after(device: Device, moment: Option<EventIndex>, rows: usize) -> Live {
+    let blocks = &device.memory.allocations;
+    let mut live: Vec<AllocationId> = device.live_after(moment).collect();
+    live.sort_by_key(|id| (Reverse(blocks[*id].requested), blocks[*id].address, blocks[*id].born));
+    let single = live.iter().copied().filter(|id| !blocks[*id].is_lump);
+    Live {
+        count: single.clone().count() as u64,
+        bytes: live.iter().map(|id| blocks[*id].requested).sum(),
+        largest: single.take(rows).map(|id| block(device, id)).collect(),
+        holders: holders(device, &live, rows),
+        modules: shares(device, &live, rows, |id| device.module(id)),
+        ops: shares(device, &live, rows, |id| device.origin(id).op.map(|op| &device.recording.strings[op])),
+        roles: roles(device, &live),
+    }
+}
+
+pub(crate) fn block(device: Device, id: AllocationId) -> Block {
+    let (recording, block) = (device.recording, &device.memory.allocations[id]);
+    let annotation = block.annotation.map(|id| &recording.annotations[id]);
+    Block {
+        bytes: block.requested,
+        site: device.site(id),
+        op: block.op.map(|op| device.text(op)),
+        node: block.node.zip(recording.graph()).map(|(node, graph)| graph[node].name.clone()),
+        module: device.module(id).map(str::to_owned),
+        role: device.clue(id).role(),
+        step: annotation.and_then(|annotation| annotation.step),
+        region: annotation.and_then(|annotation| Some(annotation.region.as_deref()?.to_owned())),
+        dtype: annotation.and_then(|annotation| Some(annotation.dtype?.to_string())),
+        shape: annotation.and_then(|annotation| Some(annotation.shape.as_ref()?.dims().collect())),
+        stream: block.stream,
+        older: block.born.is_none(),
+    }
 }
 
 #[derive(Default)]
-struct Share {
+struct Sum {
     bytes: u64,
     count: u64,
     older_bytes: u64,
-    by_op: HashMap<Symbol, u64>,
+    by_op: Groups<Symbol, u64>,
 }
 
-pub(crate) fn live_after(recording: &Recording, memory: &DeviceMemory, moment: Option<EventIndex>) -> Live {
-    let mut live: Vec<&Allocation> =
-        memory.allocations.iter().map(|(_, block)| block).filter(|block| block.is_live_after(moment)).collect();
-    live.sort_by_key(|block| (Reverse(block.requested), block.address, block.born));
-    let mut sites = Sites::new(recording);
-    let text = |symbol: Symbol| recording.strings[symbol].to_owned();
-
-    // In order of first sight, so that ties do not depend on hashing.
-    let mut shares: Vec<(Owner, Share)> = Vec::new();
-    let mut positions = HashMap::new();
-    for block in &live {
-        let is_older = block.born.is_none();
-        let owner =
-            sites.of(block.stack).map(Owner::Site).or(block.op.map(Owner::Op)).unwrap_or(Owner::Unknown { is_older });
-        let position = *positions.entry(owner).or_insert_with(|| {
-            shares.push((owner, Share::default()));
-            shares.len() - 1
-        });
-        let share = &mut shares[position].1;
-        share.bytes += block.requested;
-        share.count += u64::from(!block.is_lump);
-        share.older_bytes += if is_older { block.requested } else { 0 };
-        if let Some(op) = block.op {
-            *share.by_op.entry(op).or_default() += block.requested;
-        }
+fn sums<K: Clone + Eq + std::hash::Hash>(
+    device: Device,
+    ids: &[AllocationId],
+    key: impl Fn(AllocationId) -> K,
+) -> Vec<(K, Sum)> {
+    let mut groups = Groups::<K, Sum>::default();
+    for id in ids {
+        let (block, sum) = (&device.memory.allocations[*id], groups.entry(key(*id)));
+        sum.bytes += block.requested;
+        sum.count += u64::from(!block.is_lump);
+        sum.older_bytes += if block.born.is_none() { block.requested } else { 0 };
+        block.op.into_iter().for_each(|op| *sum.by_op.entry(op) += block.requested);
     }
-    shares.sort_by_key(|(_, share)| Reverse(share.bytes));
+    groups.largest_first(|sum| sum.bytes)
+}
 
-    let holders = shares.iter().take(TOP_ROWS).map(|(owner, share)| {
-        let frame = if let Owner::Site(frame) = owner { Some(*frame) } else { None };
+pub(crate) fn holders(device: Device, ids: &[AllocationId], rows: usize) -> Vec<Holder> {
+    let holder = |(owner, sum): (Owner, Sum)| {
+        let frame = if let Owner::Site(frame) = owner { Some(frame) } else { None };
         Holder {
-            bytes: share.bytes,
-            count: share.count,
-            older_bytes: share.older_bytes,
-            site: frame.map(|frame| sites.describe(frame)),
-            function: frame.map(|frame| text(frame.function)),
-            op: share.by_op.iter().max_by_key(|(op, bytes)| (**bytes, Reverse(**op))).map(|(op, _)| text(*op)),
+            bytes: sum.bytes,
+            count: sum.count,
+            older_bytes: sum.older_bytes,
+            site: frame.map(|frame| super::sites::describe(device.recording, frame)),
+            function: frame.map(|frame| device.text(frame.function)),
+            op: sum.by_op.largest_first(|bytes| *bytes).first().map(|(op, _)| device.text(*op)),
         }
-    });
-    let holders = holders.collect();
-    let blocks = live.iter().filter(|block| !block.is_lump);
-    let count = blocks.clone().count() as u64;
-    let largest = blocks
-        .take(TOP_ROWS)
-        .map(|block| (block, block.annotation.map(|id| &recording.annotations[id])))
-        .map(|(block, annotation)| Block {
-            bytes: block.requested,
-            site: sites.of(block.stack).map(|frame| sites.describe(frame)),
-            op: block.op.map(text),
-            node: block.node.zip(recording.graph()).map(|(node, graph)| graph[node].name.clone()),
-            step: annotation.and_then(|annotation| annotation.step),
-            region: annotation.and_then(|annotation| Some(annotation.region.as_deref()?.to_owned())),
-            dtype: annotation.and_then(|annotation| Some(annotation.dtype?.to_string())),
-            shape: annotation.and_then(|annotation| Some(annotation.shape.as_ref()?.dims().collect())),
-            stream: block.stream,
-            older: block.born.is_none(),
-        });
-    let bytes = live.iter().map(|block| block.requested).sum();
-    Live { count, bytes, largest: largest.collect(), holders }
+    };
+    sums(device, ids, |id| device.owner(id)).into_iter().take(rows).map(holder).collect()
+}
+
+fn shares<'a>(
+    device: Device,
+    ids: &[AllocationId],
+    rows: usize,
+    name: impl Fn(AllocationId) -> Option<&'a str>,
+) -> Vec<Share> {
+    let share =
+        |(name, sum): (Option<&str>, Sum)| Share { name: name.map(str::to_owned), bytes: sum.bytes, count: sum.count };
+    sums(device, ids, name).into_iter().take(rows).map(share).collect()
+}
+
+pub(crate) fn roles(device: Device, ids: &[AllocationId]) -> Vec<RoleShare> {
+    let mut roles = Groups::<_, Vec<(Clue, Sum)>>::default();
+    sums(device, ids, |id| device.clue(id))
+        .into_iter()
+        .for_each(|(clue, sum)| roles.entry(clue.role()).push((clue, sum)));
+    let bytes = |clues: &Vec<(Clue, Sum)>| clues.iter().map(|(_, sum)| sum.bytes).sum();
+    let share = |(role, clues): (_, Vec<(Clue, Sum)>)| RoleShare {
+        role,
+        bytes: bytes(&clues),
+        count: clues.iter().map(|(_, sum)| sum.count).sum(),
+        basis: if clues.iter().all(|(clue, _)| *clue == Clue::Declared) { Basis::Measured } else { Basis::Estimated },
+        evidence: clues
+            .iter()
+            .map(|(clue, sum)| Evidence { reason: clue.reason().to_owned(), bytes: sum.bytes })
+            .collect(),
+    };
+    roles.largest_first(bytes).into_iter().map(share).collect()
 }

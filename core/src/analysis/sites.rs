@@ -32,10 +32,14 @@ impl<'a> Sites<'a> {
             python.min_by_key(|(author, _)| *author).map(|(_, frame)| frame)
         })
     }
+}
 
-    pub(crate) fn describe(&self, frame: Frame) -> String {
-        format!("{}:{}", &self.recording.strings[frame.file], frame.line)
-    }
+pub(crate) fn describe(recording: &Recording, frame: Frame) -> String {
+    format!("{}:{}", &recording.strings[frame.file], frame.line)
+}
+
+pub(crate) fn is_python(file: &str, line: u32) -> bool {
+    author(file, line).is_some()
 }
 
 /// `None` for native code.

@@ -1,6 +1,6 @@
 //! Where the time went.
 
-use super::TOP_ROWS;
+use super::critical_path::Schedule;
 use crate::Recording;
 use crate::cost::LocalCostModel;
 use crate::recording::{Span, SpanKind};
@@ -8,31 +8,29 @@ use crate::report::{NodeTime, OpTime, Steps, Time, TotalTime};
 use hashbrown::HashMap;
 use std::cmp::Reverse;
 
-pub(crate) fn time(recording: &Recording) -> Time {
+pub(crate) fn time(recording: &Recording, rows: usize) -> Time {
+    let (costs, top) = (LocalCostModel::from_recording(recording), |all| top(all, rows));
+    let schedule = Schedule::of(recording, &costs);
     let of_kind = |kind| recording.spans.iter().filter(move |span| span.kind == kind && !span.is_warm_up);
     let ops = by_name(recording, of_kind(SpanKind::Op));
     let sum = |spans: &[TotalTime]| spans.iter().fold(0u64, |sum, row| sum.saturating_add(row.total_ns));
+    let gpu = super::gpu::gpu(recording);
     Time {
         steps: steps(recording),
         op_ns: (!ops.is_empty()).then(|| sum(&ops)),
-        gpu_busy_ns: covered_ns(of_kind(SpanKind::Kernel).chain(of_kind(SpanKind::Copy)).collect()),
+        gpu_busy_ns: gpu.as_ref().map(|gpu| gpu.busy_ns),
+        gpu,
+        critical_path: schedule.as_ref().zip(recording.graph()).map(|(schedule, graph)| schedule.describe(graph)),
         top_ops: top(ops)
             .into_iter()
             .map(|op| OpTime { name: op.name, count: op.count, self_ns: op.total_ns })
             .collect(),
         top_kernels: top(by_name(recording, of_kind(SpanKind::Kernel))),
-        top_nodes: top(by_node(recording))
-            .into_iter()
-            .map(|node| NodeTime {
-                count: recording.has_every_execution.then_some(node.count),
-                name: node.name,
-                total_ns: node.total_ns,
-            })
-            .collect(),
+        top_nodes: top_nodes(recording, &costs, schedule.as_ref(), rows),
     }
 }
 
-fn steps(recording: &Recording) -> Option<Steps> {
+pub(crate) fn steps(recording: &Recording) -> Option<Steps> {
     let durations =
         |warm_up| recording.steps.iter().filter(move |step| step.is_warm_up == warm_up).map(|step| step.duration_ns);
     let mut measured: Vec<u64> = durations(false).collect();
@@ -57,26 +55,21 @@ fn by_name<'a>(recording: &Recording, spans: impl Iterator<Item = &'a Span>) -> 
     totals.into_iter().map(row).collect()
 }
 
-fn by_node(recording: &Recording) -> Vec<TotalTime> {
-    let costs = LocalCostModel::from_recording(recording);
+fn top_nodes(recording: &Recording, costs: &LocalCostModel, schedule: Option<&Schedule>, rows: usize) -> Vec<NodeTime> {
     let nodes = recording.graph().filter(|_| !recording.is_untimed).into_iter().flat_map(|graph| graph.ops());
-    let ran = nodes.filter_map(|(id, node)| Some((node, costs.node(id)?)));
-    ran.map(|(node, cost)| TotalTime { name: node.name.clone(), count: cost.count(), total_ns: cost.total_ns() })
-        .collect()
-}
-
-fn top(mut rows: Vec<TotalTime>) -> Vec<TotalTime> {
-    rows.sort_by(|a, b| (Reverse(a.total_ns), &a.name).cmp(&(Reverse(b.total_ns), &b.name)));
-    rows.truncate(TOP_ROWS);
-    rows
-}
-
-/// The length of the spans' union.
-fn covered_ns(mut spans: Vec<&Span>) -> Option<u64> {
-    spans.sort_by_key(|span| span.start_ns);
-    let (covered, _) = spans.iter().fold((0, 0), |(covered, edge): (u64, u64), span| {
-        let end = span.end_ns();
-        (covered + end.saturating_sub(edge.max(span.start_ns)), edge.max(end))
+    let mut ran: Vec<_> = nodes.filter_map(|(id, node)| Some((id, node, costs.node(id)?))).collect();
+    ran.sort_by_key(|(_, node, cost)| (Reverse(cost.total_ns()), &node.name));
+    let row = ran.into_iter().take(rows).map(|(id, node, cost)| NodeTime {
+        name: node.name.clone(),
+        count: recording.has_every_execution.then_some(cost.count()),
+        total_ns: cost.total_ns(),
+        slack_ns: schedule.map(|schedule| schedule.slack_ns(id)),
     });
-    (!spans.is_empty()).then_some(covered)
+    row.collect()
+}
+
+fn top(mut rows: Vec<TotalTime>, limit: usize) -> Vec<TotalTime> {
+    rows.sort_by(|a, b| (Reverse(a.total_ns), &a.name).cmp(&(Reverse(b.total_ns), &b.name)));
+    rows.truncate(limit);
+    rows
 }

@@ -102,6 +102,8 @@ pub struct Execution {
     pub(crate) is_namesake: bool,
     pub(crate) start_ns: Option<u64>,
     pub(crate) is_warm_up: bool,
+    /// Of the Python code that called it.
+    pub(crate) stack: Option<crate::recording::StackId>,
 }
 
 impl Execution {

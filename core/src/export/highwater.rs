@@ -126,6 +126,7 @@ impl DeviceWriter {
             allocations_at_start: older.map(|(id, block)| self.allocation(id.index(), block)).collect(),
             segments_at_start: memory.segments_at_start.iter().map(|id| segment(&memory.segments[*id])).collect(),
             end_ns: memory.end_ns,
+            size_bytes: memory.size_bytes,
         }
     }
 
@@ -313,6 +314,7 @@ fn execution(node: NodeId, execution: &Execution) -> proto::Execution {
         persistent_bytes: execution.persistent_bytes,
         persistent_ids: execution.persistent_ids.iter().map(|id| id.get()).collect(),
         tensorflow_cost_us: execution.tensorflow_cost_us,
+        stack: number(execution.stack),
         is_namesake: execution.is_namesake,
         is_warm_up: execution.is_warm_up,
     }

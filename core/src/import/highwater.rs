@@ -135,7 +135,8 @@ impl Reader {
             recording.spans.push(rows.span(&span)?);
         }
         for run in chunk.executions {
-            recording.executions.push((rows.node(run.node)?.ok_or_else(dangling)?, execution(run)));
+            let stack = optional(&rows.calls, run.stack)?;
+            recording.executions.push((rows.node(run.node)?.ok_or_else(dangling)?, execution(run, stack)));
         }
         let step = |proto::Step { start_ns, duration_ns, is_warm_up }| Step { start_ns, duration_ns, is_warm_up };
         recording.steps.extend(chunk.steps.into_iter().map(step));
@@ -191,6 +192,7 @@ impl Rows {
             allocated_basis: basis(device.allocated()),
             reserved_basis: basis(device.reserved()),
             end_ns: device.end_ns,
+            size_bytes: device.size_bytes,
             device: device.name,
             ..DeviceMemory::default()
         };
@@ -284,7 +286,7 @@ fn memory_types(node: &proto::Node) -> NodeTypes {
     NodeTypes { inputs: types(&node.inputs_on_host), outputs: types(&node.outputs_on_host) }
 }
 
-fn execution(run: proto::Execution) -> Execution {
+fn execution(run: proto::Execution, stack: Option<StackId>) -> Execution {
     let buffer = |buffer: Option<proto::execution::Buffer>| {
         let proto::execution::Buffer { allocation_id, allocator, address } = buffer.unwrap_or_default();
         Buffer { allocation_id: NonZeroU64::new(allocation_id), allocator, address }
@@ -310,6 +312,7 @@ fn execution(run: proto::Execution) -> Execution {
         tensorflow_cost_us: run.tensorflow_cost_us,
         is_namesake: run.is_namesake,
         is_warm_up: run.is_warm_up,
+        stack,
     }
 }
 

@@ -28,6 +28,7 @@ pub fn join(mut recordings: Vec<Recording>) -> Vec<Recording> {
             Format::Kineto => add_dataflow(timed, described, &pairs),
             _ => add_model(timed, described, &pairs),
         }
+        timed.forget_derived();
         timed.file = format!("{} + {}", timed.file, described.file);
         timed.warnings.extend(described.warnings());
         (is_joined[at], is_joined[other]) = (true, true);

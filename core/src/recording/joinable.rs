@@ -1,6 +1,6 @@
 //! What a file keeps so that it can be joined with the one that complements it.
 
-use super::{AllocationId, SpanId, Strings, Symbol};
+use super::{AllocationId, SpanId, StackId, Strings, Symbol};
 use crate::graph::NodeId;
 
 /// One run of an operator that no other operator called.
@@ -9,6 +9,7 @@ pub(crate) struct Call {
     pub(crate) span: SpanId,
     /// The path of the annotations and modules around it.
     pub(crate) scope: Option<Symbol>,
+    pub(crate) stack: Option<StackId>,
     /// Kineto's record function id and its external id; 0 for none.
     pub(crate) record: u32,
     pub(crate) external: u32,

@@ -2,6 +2,7 @@
 
 use super::{Basis, StackId, Symbol};
 use crate::alloc::OutOfMemory;
+use crate::analysis::{Derived, origins::Attribution};
 use crate::graph::NodeId;
 use crate::table::{Table, id};
 
@@ -118,6 +119,9 @@ pub(crate) struct DeviceMemory {
     pub(crate) times_ns: Vec<u64>,
     /// When the recording ends, if that may be after the last event.
     pub(crate) end_ns: Option<u64>,
+    /// The whole device, of which other programs and the driver take a part.
+    pub(crate) size_bytes: Option<u64>,
+    pub(crate) attribution: Derived<Attribution>,
 }
 
 impl DeviceMemory {
@@ -145,6 +149,17 @@ impl DeviceMemory {
     pub(crate) fn fail(&mut self, oom: Oom, time_ns: Option<u64>) {
         self.ooms.push(oom);
         self.log(Event::Oom(self.ooms.len() as u32 - 1), time_ns);
+    }
+
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (EventIndex, &Oom)> {
+        let events = self.events.iter().take(if self.ooms.is_empty() { 0 } else { usize::MAX });
+        events.filter_map(
+            |(at, event)| if let Event::Oom(index) = event { Some((at, &self.ooms[*index as usize])) } else { None },
+        )
+    }
+
+    pub(crate) fn last_event(&self) -> Option<EventIndex> {
+        self.events.len().checked_sub(1).map(EventIndex::from_index)
     }
 
     /// The time of `event`, or of the first one for `None`.

@@ -1,5 +1,6 @@
 //! The one model that every importer fills and every analysis reads.
 
+mod held_segments;
 mod joinable;
 mod memory;
 mod spans;
@@ -8,6 +9,7 @@ mod streams;
 mod strings;
 mod warnings;
 
+pub(crate) use held_segments::HeldSegments;
 pub(crate) use joinable::{Call, Joinable};
 pub(crate) use memory::{
     Allocation, AllocationId, AnnotationId, DeviceMemory, Event, EventIndex, MAX_BYTES, Oom, Segment, TooMuchMemory,
@@ -19,7 +21,8 @@ pub(crate) use strings::{Strings, Symbol};
 pub use warnings::Warning;
 pub(crate) use warnings::Warnings;
 
-use crate::alloc::{Annotation, PytorchSettings};
+use crate::alloc::{Annotation, Policy, PytorchSettings};
+use crate::analysis::{Derived, contexts::Contexts};
 use crate::cost::Execution;
 use crate::graph::{Graph, NodeId};
 use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
@@ -153,6 +156,7 @@ pub struct Recording {
     pub(crate) model_costs: Option<ModelCosts>,
     pub(crate) tuning: Vec<Tuning>,
     pub(crate) warnings: Warnings,
+    pub(crate) contexts: Derived<Contexts>,
 }
 
 impl Recording {
@@ -178,6 +182,7 @@ impl Recording {
             model_costs: None,
             tuning: Vec::new(),
             warnings: Warnings::default(),
+            contexts: Derived::default(),
         }
     }
 
@@ -213,6 +218,38 @@ impl Recording {
     /// What was missing or odd in the source.
     pub fn warnings(&self) -> &[Warning] {
         self.warnings.as_slice()
+    }
+
+    /// It holds for a recording that was exported and read again, too.
+    pub(crate) fn is_from_pytorch(&self) -> bool {
+        self.pytorch_settings.is_some()
+            || self.tensor_census.is_some()
+            || self.graph().is_some_and(|graph| graph.ops().any(|(_, node)| node.op.starts_with("aten::")))
+    }
+
+    /// The recorded allocator, or else the nearest model of it.
+    pub(crate) fn likely_policy(&self) -> Policy {
+        let is_own_run = self.graph().is_some_and(|graph| graph.nodes().any(|(_, node)| node.op == "initializer"))
+            && self.format == Format::Highwater
+            && self.model_costs.is_none();
+        match () {
+            // Bare requests come from PyTorch's snapshots, if from anywhere.
+            () if self.is_from_pytorch() || self.graph.is_none() => {
+                Policy::Pytorch(self.pytorch_settings.clone().unwrap_or_default())
+            }
+            () if is_own_run => Policy::Highwater,
+            () => Policy::Bfc { allow_growth: false },
+        }
+    }
+
+    pub(crate) fn contexts(&self) -> &Contexts {
+        self.contexts.get_or_init(|| Contexts::of(self))
+    }
+
+    /// To be called on changing a recording that may have been analysed.
+    pub(crate) fn forget_derived(&mut self) {
+        self.contexts = Derived::default();
+        self.memory.iter_mut().for_each(|memory| memory.attribution = Derived::default());
     }
 
     /// Whether anything is known of a run of the graph's nodes.

@@ -17,6 +17,10 @@ pub struct Warning {
 }
 
 impl Warning {
+    pub(crate) fn new(code: &str, message: String) -> Self {
+        Self { code: code.to_owned(), message, device: None, count: 1 }
+    }
+
     /// Whether it is about this device, or about the whole recording.
     pub fn applies_to(&self, device: Option<&str>) -> bool {
         self.device.is_none() || self.device.as_deref() == device

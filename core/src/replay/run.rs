@@ -163,7 +163,7 @@ impl Trace {
             format_bytes(fair),
             format_bytes(recorded.peak_reserved_bytes)
         );
-        Some(Warning { code: "fresh-start".to_owned(), message, device: None, count: 1 })
+        Some(Warning::new("fresh-start", message))
     }
 
     fn finish(&self, mut run: Run) -> Outcome {

@@ -4,7 +4,7 @@ use crate::Recording;
 use crate::alloc::pytorch::{Layout, LiveBlock};
 use crate::alloc::{Policy, PytorchSettings, Region, Stream};
 use crate::analysis::levels::{levels, peak};
-use crate::recording::{Allocation, DeviceMemory, Event, Segment, StackId};
+use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Segment, StackId};
 use hashbrown::HashMap;
 
 /// One event of a [`Trace`].
@@ -68,18 +68,31 @@ impl Trace {
     /// The trace of one of a recording's devices, numbered as in its report; `None` if there is no such device.
     pub fn of(recording: &Recording, device: usize) -> Option<Self> {
         let memory = recording.memory.get(device)?;
+        Self::build(memory, |id| memory.allocations[id].requested, recording.pytorch_settings.clone())
+    }
+
+    /// The same requests in other sizes, to which the recorded answers no longer apply.
+    pub(crate) fn resized(memory: &DeviceMemory, size: impl Fn(AllocationId) -> u64) -> Option<Self> {
+        Self::build(memory, size, None)
+    }
+
+    fn build(
+        memory: &DeviceMemory,
+        size: impl Fn(AllocationId) -> u64,
+        settings: Option<PytorchSettings>,
+    ) -> Option<Self> {
         let mut older: Vec<_> = memory.allocations.iter().filter(|(_, block)| block.born.is_none()).collect();
         older.sort_by_key(|(_, block)| block.address);
         let mut builder = Builder::default();
         let mut slots: HashMap<_, _> =
-            older.iter().map(|(id, block)| (*id, builder.allocate(block.requested, block.stream))).collect();
+            older.iter().map(|(id, block)| (*id, builder.allocate(size(*id), block.stream))).collect();
 
         for (event, level) in levels(memory).filter_map(|(moment, level)| Some((memory.events[moment?], level))) {
             match event {
                 Event::Allocate(id) => {
                     let block = &memory.allocations[id];
                     builder.answer(block.stack, block.address, None);
-                    slots.insert(id, builder.allocate(block.requested, block.stream));
+                    slots.insert(id, builder.allocate(size(id), block.stream));
                 }
                 Event::Free(id) => builder.free(slots.remove(&id)?),
                 Event::Oom(index) => {
@@ -95,7 +108,7 @@ impl Trace {
         }
         builder.empty_cache_if_released();
 
-        let recorded = recording.pytorch_settings.clone().map(|settings| Recorded {
+        let recorded = settings.map(|settings| Recorded {
             settings,
             start: layout(memory, older.iter().map(|(_, block)| *block)),
             answers: builder.answers,

@@ -2,17 +2,27 @@
 //!
 //! Bytes and nanoseconds are whole numbers, and what the recording does not tell is `None`.
 
+mod findings;
+mod memory;
+mod options;
 mod placement;
+mod problems;
+mod roles;
+mod time;
 
+pub use findings::{Finding, FindingKind, Missing};
+pub use memory::{Block, Bytes, Holder, Live, Memory, Moment, Share};
+pub use options::{At, Options, ParseAtError};
 pub use placement::{PlacedNode, Placement, TensorCopy};
+pub use problems::{Leak, LeakKind, Oom, OomCause, PinnedSegment, StepSource, StepsFound};
+pub(crate) use roles::Clue;
+pub use roles::{Evidence, Role, RoleShare};
+pub use time::{CriticalPath, Gap, GpuTime, NodeTime, OpTime, PathNode, Steps, Time, TotalTime};
 
-use crate::analysis::{holders, levels, ooms, time};
-use crate::recording::DeviceMemory;
+use crate::analysis::{self, origins::Device};
 use crate::tune::Tuning;
-use crate::units::format_bytes;
-use crate::{Basis, Format, Recording, Warning};
+use crate::{Format, Recording, Warning};
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// The reports of several recordings, in order.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +46,10 @@ pub struct Report {
     pub file: String,
     /// What kind of file that was.
     pub format: Format,
+    /// What is wrong, the most important first.
+    pub findings: Vec<Finding>,
+    /// The questions that the recording cannot answer, with what to record instead.
+    pub missing: Vec<Missing>,
     /// What was missing or odd in it.
     pub warnings: Vec<Warning>,
     /// One entry for each device or TensorFlow allocator.
@@ -52,7 +66,14 @@ pub struct Report {
 impl Report {
     /// Analyses a recording.
     pub fn of(recording: &Recording) -> Self {
-        let memory: Vec<_> = recording.memory.iter().map(|memory| Memory::of(recording, memory)).collect();
+        Self::with(recording, &Options::default())
+    }
+
+    /// Analyses a recording, with more said or asked.
+    pub fn with(recording: &Recording, options: &Options) -> Self {
+        let devices = (0..).map_while(|device| Device::of(recording, device));
+        let memory: Vec<_> = devices.map(|device| Memory::of(device, options)).collect();
+        let time = analysis::time::time(recording, options.rows);
         let graph = recording.graph().map(|graph| GraphSize {
             nodes: graph.ops().count() as u64,
             data_edges: graph.ops().map(|(_, node)| node.inputs.len() as u64).sum(),
@@ -66,9 +87,11 @@ impl Report {
         Self {
             file: recording.file.clone(),
             format: recording.format,
-            warnings: recording.warnings().to_vec(),
+            warnings: recording.warnings().iter().cloned().chain(too_small(&memory, options)).collect(),
+            findings: findings::findings(&memory, &time),
+            missing: findings::missing(recording, &memory, &time),
             memory,
-            time: time::time(recording),
+            time,
             tuning: recording.tuning.clone(),
             graph,
         }
@@ -81,252 +104,13 @@ impl Report {
     }
 }
 
-/// One device's memory.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Memory {
-    /// `cuda:0`, or a TensorFlow allocator's name.
-    pub device: String,
-    /// How the bytes of `live_at_peak` are known.
-    pub basis: Basis,
-    /// How the allocated bytes are known.
-    pub allocated_basis: Option<Basis>,
-    /// How the reserved bytes are known.
-    pub reserved_basis: Option<Basis>,
-    /// Each quantity's own maximum, memory older than the recording included.
-    pub peak: Bytes,
-    /// When `live_at_peak` is taken.
-    pub peak_at: Moment,
-    /// The recording's last moment.
-    pub end: Moment,
-    /// What is live at the first peak of requested bytes, or of allocated bytes if the source has only those.
-    pub live_at_peak: Live,
-    /// Every request that failed.
-    pub ooms: Vec<Oom>,
-}
-
-impl Memory {
-    fn of(recording: &Recording, memory: &DeviceMemory) -> Self {
-        let (moment, peak) = levels::peak(memory);
-
-        Self {
-            device: memory.device.clone(),
-            basis: memory.requested_basis.or(memory.allocated_basis).unwrap_or_default(),
-            allocated_basis: memory.allocated_basis,
-            reserved_basis: memory.reserved_basis,
-            peak: peak.known(memory),
-            peak_at: Moment { events: levels::events_until(moment), time_ns: memory.time_ns(moment) },
-            end: Moment { events: memory.events.len() as u64, time_ns: memory.duration_ns() },
-            live_at_peak: holders::live_after(recording, memory, moment),
-            ooms: ooms::ooms(recording, memory),
-        }
-    }
-}
-
-/// The three kinds of bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Bytes {
-    /// What the program asked for.
-    pub requested_bytes: Option<u64>,
-    /// The whole blocks that it was given.
-    pub allocated_bytes: Option<u64>,
-    /// What the allocator took from the device, cache included.
-    pub reserved_bytes: Option<u64>,
-}
-
-impl Bytes {
-    /// Allocated bytes, or requested bytes where only those are known.
-    pub fn in_use(&self) -> Option<u64> {
-        self.allocated_bytes.or(self.requested_bytes)
-    }
-}
-
-/// A point in a device's history.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Moment {
-    /// How many allocations, frees, segment changes and failures have happened; 0 is the start.
-    pub events: u64,
-    /// The time since the recording began.
-    pub time_ns: Option<u64>,
-}
-
-/// What is live at one moment.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Live {
-    /// The number of blocks, without those of which the source tells only the total.
-    pub count: u64,
-    /// All the live bytes.
-    pub bytes: u64,
-    /// The largest blocks, largest first.
-    pub largest: Vec<Block>,
-    /// The largest groups of blocks, largest first: by source line, else by op.
-    pub holders: Vec<Holder>,
-}
-
-/// One live block.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Block {
-    /// Its size.
-    pub bytes: u64,
-    /// The user's source line that made it, as `path:line`.
-    pub site: Option<String>,
-    /// The type of the op that made it.
-    pub op: Option<String>,
-    /// The name of the graph node that made it.
-    pub node: Option<String>,
-    /// The step that made it.
-    pub step: Option<u64>,
-    /// What it is to its op, such as "output" or "temp".
-    pub region: Option<String>,
-    /// Its tensor's element type.
-    pub dtype: Option<String>,
-    /// Its tensor's dimensions.
-    pub shape: Option<Vec<Option<u64>>>,
-    /// The stream that it was made on, numbered by first use; 0 is the default stream.
-    pub stream: u32,
-    /// Whether it is older than the recording.
-    pub older: bool,
-}
-
-/// The live blocks of one source line or, for blocks without one, of one op.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Holder {
-    /// Their bytes.
-    pub bytes: u64,
-    /// Their number.
-    pub count: u64,
-    /// How many of the bytes are older than the recording.
-    pub older_bytes: u64,
-    /// The source line, as `path:line`.
-    pub site: Option<String>,
-    /// The function that the line is in.
-    pub function: Option<String>,
-    /// The op that made most of the bytes.
-    pub op: Option<String>,
-}
-
-/// A request that failed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Oom {
-    /// The size of the request.
-    pub requested_bytes: u64,
-    /// The stream that it was made on, numbered by first use; 0 is the default stream.
-    pub stream: u32,
-    /// Why it failed.
-    pub cause: OomCause,
-    /// The bytes of the blocks that were live.
-    pub allocated_bytes: u64,
-    /// The bytes that the allocator held but was not using.
-    pub cached_bytes: u64,
-    /// The bytes that the device had free.
-    pub device_free_bytes: Option<u64>,
-    /// The time since the recording began.
-    pub time_ns: Option<u64>,
-    /// The user's source line that made it, as `path:line`.
-    pub site: Option<String>,
-}
-
-impl fmt::Display for Oom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [request, live, cached] = [self.requested_bytes, self.allocated_bytes, self.cached_bytes].map(format_bytes);
-        write!(f, "A request for {request} failed with {live} in use, {cached} cached")?;
-        if let Some(free) = self.device_free_bytes {
-            write!(f, " and {} free on the device", format_bytes(free))?;
-        }
-        f.write_str(match self.cause {
-            OomCause::Fragmentation => ". That is fragmentation: there was enough, but not in one piece.",
-            OomCause::Capacity => ". There was not enough left.",
-        })
-    }
-}
-
-/// Why a request failed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum OomCause {
-    /// The cached and the free bytes together were too few.
-    Capacity,
-    /// The cached and the free bytes together would have held it.
-    Fragmentation,
-}
-
-/// Where the time went. Each list has the costliest first.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Time {
-    /// The steps, if the source marks them. Every other figure here is their total, without warm-up.
-    pub steps: Option<Steps>,
-    /// The self time of all ops together.
-    pub op_ns: Option<u64>,
-    /// How long at least one kernel or copy was running.
-    pub gpu_busy_ns: Option<u64>,
-    /// By op type.
-    pub top_ops: Vec<OpTime>,
-    /// By kernel name.
-    pub top_kernels: Vec<TotalTime>,
-    /// By graph node.
-    pub top_nodes: Vec<NodeTime>,
-}
-
-/// How long the steps took.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Steps {
-    /// How many there are, without warm-up.
-    pub count: u64,
-    /// The time of the middle one.
-    pub median_ns: u64,
-    /// The time of the fastest.
-    pub fastest_ns: u64,
-    /// The time of the slowest.
-    pub slowest_ns: u64,
-    /// How many steps of warm-up came before them.
-    pub warm_up_count: u64,
-    /// The time of those together.
-    pub warm_up_ns: u64,
-}
-
-/// The time of one type of op.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct OpTime {
-    /// The op type.
-    pub name: String,
-    /// How often it ran.
-    pub count: u64,
-    /// Its time on the host, without that of the ops it called.
-    pub self_ns: u64,
-}
-
-/// The time of one graph node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct NodeTime {
-    /// Its name.
-    pub name: String,
-    /// How often it ran. A cost graph does not tell, and gives only the longest run.
-    pub count: Option<u64>,
-    /// The time of those runs.
-    pub total_ns: u64,
-}
-
-/// The time of one kernel.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct TotalTime {
-    /// Its name.
-    pub name: String,
-    /// How often it ran.
-    pub count: u64,
-    /// The time of all those runs.
-    pub total_ns: u64,
+fn too_small(memory: &[Memory], options: &Options) -> Option<Warning> {
+    let size = crate::units::format_bytes(options.device_bytes?);
+    memory.iter().flat_map(|memory| &memory.ooms).find(|oom| oom.device_bytes.is_none())?;
+    Some(Warning::new(
+        "device-too-small",
+        format!("The allocator held more than the {size} given as the device's size."),
+    ))
 }
 
 /// The size of a graph.

@@ -3,6 +3,7 @@
 use super::layout::{Point, lay_out};
 use super::scopes::{Item, Scopes};
 use crate::Recording;
+use crate::analysis::critical_path::sources_first;
 use crate::cost::LocalCostModel;
 use crate::graph::{Graph, NodeId, Port};
 use hashbrown::{HashMap, HashSet};
@@ -182,18 +183,9 @@ fn known_sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
 
 /// For each node, the longest chain of inputs behind it, short of the edge that closes a loop.
 fn depths(graph: &Graph) -> Vec<u32> {
-    let sources =
-        |id: NodeId| graph[id].inputs.iter().map(|port| port.node).chain(graph[id].control_inputs.iter().copied());
-    let (mut depths, mut is_seen) = (vec![0; graph.nodes().len()], vec![false; graph.nodes().len()]);
-    // Starting from the last nodes leads round a loop's body before its back edge.
-    let mut pending: Vec<(NodeId, bool)> = graph.nodes().map(|(id, _)| (id, false)).collect();
-    while let Some((id, are_sources_done)) = pending.pop() {
-        if are_sources_done {
-            depths[id.index()] = sources(id).map(|source| depths[source.index()] + 1).max().unwrap_or(0);
-        } else if !std::mem::replace(&mut is_seen[id.index()], true) {
-            pending.push((id, true));
-            pending.extend(sources(id).map(|source| (source, false)));
-        }
+    let mut depths = vec![0; graph.nodes().len()];
+    for id in sources_first(graph) {
+        depths[id.index()] = graph[id].sources().map(|source| depths[source.index()] + 1).max().unwrap_or(0);
     }
     depths
 }

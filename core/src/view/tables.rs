@@ -1,9 +1,10 @@
 //! A report's lists in words, so that the terminal and the page say the same.
 
 use crate::Basis;
-use crate::report::{Holder, Memory, Report};
+use crate::report::{Holder, Live, Memory, Moment, Report, RoleShare};
 use crate::tune::Tuning;
-use crate::units::{format_bytes, format_count, format_ns, format_plural};
+use crate::units::{format_bytes, format_count, format_ns, format_plural, short_path};
+use serde::{Deserialize, Serialize};
 
 pub struct Table {
     pub title: String,
@@ -11,6 +12,8 @@ pub struct Table {
 }
 
 pub struct Row {
+    /// In bytes or nanoseconds.
+    pub value: u64,
     pub amount: String,
     /// The amount's part of the whole, from 0 to 1.
     pub share: Option<f64>,
@@ -19,6 +22,37 @@ pub struct Row {
     /// The name before it was shortened.
     pub full_name: String,
     pub note: String,
+}
+
+impl Row {
+    pub(super) fn bytes(bytes: u64, blocks: u64, name: &str) -> Self {
+        let count = if blocks > 0 { format_plural(blocks, "block") } else { String::new() };
+        Self { amount: format_bytes(bytes), count, ..Self::time(bytes, name) }
+    }
+
+    pub(super) fn time(ns: u64, name: &str) -> Self {
+        let (name, full_name) = (name.to_owned(), name.to_owned());
+        Self {
+            value: ns,
+            amount: format_ns(ns),
+            share: None,
+            count: String::new(),
+            name,
+            full_name,
+            note: String::new(),
+        }
+    }
+}
+
+/// What live blocks are grouped by.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grouping {
+    #[default]
+    Role,
+    Module,
+    Line,
+    Op,
 }
 
 pub struct Peak {
@@ -85,13 +119,31 @@ fn tuning(report: &Report) -> Option<String> {
     (!parts.is_empty()).then(|| format!("Shapes of convolutions and products: {}.", parts.join(", ")))
 }
 
-/// What is known of a run as a whole, a sentence or two each.
-pub fn overview(report: &Report) -> impl Iterator<Item = String> {
-    [model_costs(report), tensors(report), steps(report), tuning(report)].into_iter().flatten()
+fn gpu(report: &Report) -> Option<String> {
+    let gpu = report.time.gpu.as_ref()?;
+    let [busy, idle, all, exposed] =
+        [gpu.busy_ns, gpu.idle_ns, gpu.communication_ns, gpu.exposed_communication_ns].map(format_ns);
+    let communication = (gpu.communication_ns > 0)
+        .then(|| format!(" It communicates for {all}, and for {exposed} of that computes nothing."));
+    Some(format!("The GPU is busy for {busy} and idle for {idle}.{}", communication.unwrap_or_default()))
 }
 
-pub fn peak_moment(memory: &Memory) -> String {
-    match (memory.end.events, memory.peak_at.events, memory.peak_at.time_ns.zip(memory.end.time_ns)) {
+fn critical_path(report: &Report) -> Option<String> {
+    let path = report.time.critical_path.as_ref()?;
+    let (nodes, [length, all]) =
+        (format_plural(path.nodes.len() as u64, "node"), [path.length_ns, path.all_nodes_ns].map(format_ns));
+    Some(format!("The critical path has {nodes} and takes {length}, of the {all} of all nodes ({}).", path.basis))
+}
+
+/// What is known of a run as a whole, a sentence or two each.
+pub fn overview(report: &Report) -> impl Iterator<Item = String> {
+    [model_costs(report), tensors(report), steps(report), gpu(report), critical_path(report), tuning(report)]
+        .into_iter()
+        .flatten()
+}
+
+pub fn moment(memory: &Memory, at: Moment) -> String {
+    match (memory.end.events, at.events, at.time_ns.zip(memory.end.time_ns)) {
         (0, ..) => "at the moment of the snapshot".to_owned(),
         (_, 0, _) => "at the start of the recording".to_owned(),
         (.., Some((at, end @ 1..))) => format!("at {} of {}", format_ns(at), format_ns(end)),
@@ -99,76 +151,84 @@ pub fn peak_moment(memory: &Memory) -> String {
     }
 }
 
-fn share(part: u64, whole: u64) -> Option<f64> {
+pub(super) fn share(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
 }
 
-/// The last two parts of a path tell files apart, and the rest is noise.
-pub fn short_site(site: &str) -> &str {
-    site.rmatch_indices(['/', '\\']).nth(1).map_or(site, |(at, _)| &site[at + 1..])
-}
-
-fn who(site: Option<&String>, op: Option<&String>, is_older: bool) -> (String, String) {
+pub(super) fn who(site: Option<&String>, op: Option<&String>, is_older: bool) -> (String, String) {
     let unknown = if is_older { "(older than the recording)" } else { "(no stack recorded)" };
     let full_name = site.or(op).map_or(unknown, String::as_str);
-    (if site.is_some() { short_site(full_name) } else { full_name }.to_owned(), full_name.to_owned())
+    (if site.is_some() { short_path(full_name) } else { full_name }.to_owned(), full_name.to_owned())
 }
 
 fn notes<'a>(parts: impl IntoIterator<Item = Option<&'a str>>) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-/// At most `limit` rows, the last of which sums up the rest.
-pub fn holders(memory: &Memory, limit: usize) -> Table {
-    let live = &memory.live_at_peak;
-    let is_whole = live.holders.len() <= limit && live.holders.iter().map(|h| h.bytes).sum::<u64>() == live.bytes;
-    let shown = &live.holders[..live.holders.len().min(if is_whole { limit } else { limit.saturating_sub(1) })];
-    let row = |bytes, count, (name, full_name), note| Row {
-        amount: format_bytes(bytes),
-        share: share(bytes, live.bytes),
-        count: if count > 0 { format_plural(count, "block") } else { String::new() },
-        name,
-        full_name,
-        note,
+pub fn roles(roles: &[RoleShare]) -> Vec<Row> {
+    let whole = roles.iter().map(|role| role.bytes).sum();
+    let row = |role: &RoleShare| {
+        let reasons = role.evidence.iter().map(|it| match role.evidence.len() {
+            1 => it.reason.clone(),
+            _ => format!("{} {}", format_bytes(it.bytes), it.reason),
+        });
+        let note = reasons.collect::<Vec<_>>().join("; ");
+        Row { share: share(role.bytes, whole), note, ..Row::bytes(role.bytes, role.count, &role.role.to_string()) }
     };
+    roles.iter().map(row).collect()
+}
+
+/// At most `limit` rows, the last of which sums up the rest. `when` is as in "at the peak".
+pub fn holders(live: &Live, when: &str, by: Grouping, limit: usize) -> Table {
     let holder = |holder: &Holder| {
         let (site, op, is_older) = (holder.site.as_ref(), holder.op.as_ref(), holder.older_bytes == holder.bytes);
         if holder.count == 0 && !is_older {
-            return row(holder.bytes, 0, ("(recorded by no op)".to_owned(), String::new()), String::new());
+            return (0, Row::bytes(holder.bytes, 0, "(recorded by no op)"));
         }
         let age = (is_older && site.or(op).is_some()).then_some("older than the recording");
-        let note = notes([holder.function.as_deref(), site.and(op).map(String::as_str), age]);
-        row(holder.bytes, holder.count, who(site, op, is_older), note)
+        let (note, (name, full_name)) =
+            (notes([holder.function.as_deref(), site.and(op).map(String::as_str), age]), who(site, op, is_older));
+        (holder.count, Row { full_name, note, ..Row::bytes(holder.bytes, holder.count, &name) })
     };
-    let mut rows: Vec<_> = shown.iter().map(holder).collect();
-    if !is_whole {
+    let named = |shares: &[crate::report::Share], none: &str| -> Vec<_> {
+        shares.iter().map(|it| (it.count, Row::bytes(it.bytes, it.count, it.name.as_deref().unwrap_or(none)))).collect()
+    };
+    let (mut rows, how) = match by {
+        Grouping::Role => {
+            let basis =
+                live.roles.iter().map(|role| role.basis).find(|basis| *basis != Basis::Measured).unwrap_or_default();
+            (live.roles.iter().map(|role| role.count).zip(roles(&live.roles)).collect(), format!(", by role ({basis})"))
+        }
+        Grouping::Module => (named(&live.modules, "(in no module)"), ", by module".to_owned()),
+        Grouping::Line => (live.holders.iter().map(holder).collect(), String::new()),
+        Grouping::Op => (named(&live.ops, "(no op recorded)"), ", by op".to_owned()),
+    };
+    if rows.len() > limit || rows.iter().map(|(_, row)| row.value).sum::<u64>() < live.bytes {
+        rows.truncate(limit.saturating_sub(1));
         let (bytes, count) =
-            shown.iter().fold((live.bytes, live.count), |(b, c), holder| (b - holder.bytes, c - holder.count));
-        rows.push(row(bytes, count, ("(all others)".to_owned(), String::new()), String::new()));
+            rows.iter().fold((live.bytes, live.count), |(b, c), (count, row)| (b - row.value, c - count));
+        rows.push((count, Row::bytes(bytes, count, "(all others)")));
     }
-    Table { title: format!("Live at the peak: {}", format_bytes(live.bytes)), rows }
+    let rows = rows.into_iter().map(|(_, row)| Row { share: share(row.value, live.bytes), ..row });
+    Table { title: format!("Live {when}: {}{how}", format_bytes(live.bytes)), rows: rows.collect() }
 }
 
-pub fn largest_blocks(memory: &Memory) -> Table {
-    let rows = memory.live_at_peak.largest.iter().map(|block| {
+pub fn largest_blocks(live: &Live, when: &str) -> Table {
+    let rows = live.largest.iter().map(|block| {
         let (name, full_name) = who(block.site.as_ref(), block.node.as_ref().or(block.op.as_ref()), block.older);
-        let op = block.op.as_deref().filter(|op| !name.ends_with(op));
-        let (amount, share) = (format_bytes(block.bytes), share(block.bytes, memory.live_at_peak.bytes));
-        Row { amount, share, count: String::new(), name, full_name, note: notes([op]) }
+        let note = notes([block.op.as_deref().filter(|op| !name.ends_with(op))]);
+        Row { share: share(block.bytes, live.bytes), full_name, note, ..Row::bytes(block.bytes, 0, &name) }
     });
-    Table { title: "Largest blocks at the peak".to_owned(), rows: rows.collect() }
+    Table { title: format!("Largest blocks {when}"), rows: rows.collect() }
 }
 
 /// Those of kernels, op types and nodes that have rows, the most telling first.
 pub fn times(report: &Report) -> Vec<Table> {
     let time = &report.time;
-    let row = |name: &String, count: Option<u64>, ns, whole: Option<u64>| Row {
-        amount: format_ns(ns),
+    let row = |name: &str, count: Option<u64>, ns, whole: Option<u64>| Row {
         share: whole.and_then(|whole| share(ns, whole)),
         count: count.map_or("longest run".to_owned(), |count| format_plural(count, "run")),
-        name: name.clone(),
-        full_name: name.clone(),
-        note: String::new(),
+        ..Row::time(ns, name)
     };
     let kernels =
         time.top_kernels.iter().map(|each| row(&each.name, Some(each.count), each.total_ns, time.gpu_busy_ns));
@@ -178,7 +238,14 @@ pub fn times(report: &Report) -> Vec<Table> {
     // With kernels, a node's time is theirs, and so is no part of the ops' time on the host.
     let node_whole = time.op_ns.filter(|_| time.top_kernels.is_empty());
     let ops = time.top_ops.iter().map(|op| row(&op.name, Some(op.count), op.self_ns, time.op_ns));
-    let nodes = time.top_nodes.iter().map(|node| row(&node.name, node.count, node.total_ns, node_whole));
+    let nodes = time.top_nodes.iter().map(|node| {
+        let slack =
+            |ns| if ns == 0 { "on the critical path".to_owned() } else { format!("{} of slack", format_ns(ns)) };
+        Row {
+            note: node.slack_ns.map(slack).unwrap_or_default(),
+            ..row(&node.name, node.count, node.total_ns, node_whole)
+        }
+    });
     let tables = [
         Table { title: titled("kernels", time.gpu_busy_ns, "busy"), rows: kernels.collect() },
         Table { title: titled("ops", time.op_ns, "in all"), rows: ops.collect() },

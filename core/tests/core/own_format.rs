@@ -31,8 +31,8 @@ fn every_kind_of_recording_survives_a_round_trip() {
     assert_survives("streams", &fixture!("pytorch/streams.pickle.gz"));
     assert_survives("trace", &fixture!("pytorch/mixed.trace.gz"));
     assert_survives("model", &fixture!("onnx/dense.onnx"));
-    assert_survives("profile", &fixture!("pytorch/resnet18-b2.pt.trace.json.gz"));
-    assert_survives("dataflow", &fixture!("pytorch/resnet18-b2.et.json.gz"));
+    assert_survives("profile", &fixture!("../../examples/resnet18-b2.pt.trace.json.gz"));
+    assert_survives("dataflow", &fixture!("../../examples/resnet18-b2.et.json.gz"));
     assert_survives("jax", &fixture!("xla/mlp.xplane.pb.gz"));
     assert_survives("tensorflow 2", &fixture!("xla/convnet.xplane.pb.gz"));
     assert_survives("runtime", &fixture!("onnx/resnet50_profile.json.gz"));

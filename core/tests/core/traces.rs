@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use std::io::{Read, Write};
 use wasm_bindgen_test::wasm_bindgen_test;
 
-fn span(category: &str, name: &str, [thread, start, length]: [u64; 3], args: Value) -> Value {
+pub(crate) fn span(category: &str, name: &str, [thread, start, length]: [u64; 3], args: Value) -> Value {
     json!({"ph": "X", "cat": category, "name": name, "pid": 1, "tid": thread, "ts": start, "dur": length, "args": args})
 }
 
@@ -52,7 +52,7 @@ fn events() -> Vec<Value> {
     ]
 }
 
-fn trace(events: &[Value]) -> String {
+pub(crate) fn trace(events: &[Value]) -> String {
     json!({"schemaVersion": 1, "traceEvents": events}).to_string()
 }
 
@@ -135,12 +135,12 @@ fn a_trace_cut_short_opens_as_far_as_it_goes() {
     assert_says(refusal(&whole[..first - 1]), "ends too early");
 
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packed.write_all(&fixture!("pytorch/resnet18-b2.pt.trace.json.gz")).unwrap();
+    packed.write_all(&fixture!("../../examples/resnet18-b2.pt.trace.json.gz")).unwrap();
     let packed = packed.finish().unwrap();
     let half = report(&packed[..packed.len() / 4]);
     assert!(warning_codes(&half).contains(&"cut-short") && half.time.top_ops.len() > 5);
     let packed =
-        compress_to_vec(fixture!("pytorch/resnet18-b2.pt.trace.json.gz").as_slice(), CompressionLevel::Fastest);
+        compress_to_vec(fixture!("../../examples/resnet18-b2.pt.trace.json.gz").as_slice(), CompressionLevel::Fastest);
     let all_but_the_end = report(&packed[..packed.len() - 20]);
     assert!(warning_codes(&all_but_the_end).contains(&"cut-short"));
     assert_eq!(all_but_the_end.memory[0].peak.allocated_bytes, Some(85_353_896));
@@ -158,7 +158,10 @@ fn any_other_trace_is_plain_spans() {
 }
 
 fn resnet() -> [Recording; 2] {
-    [recording(fixture!("pytorch/resnet18-b2.et.json.gz")), recording(fixture!("pytorch/resnet18-b2.pt.trace.json.gz"))]
+    [
+        recording(fixture!("../../examples/resnet18-b2.et.json.gz")),
+        recording(fixture!("../../examples/resnet18-b2.pt.trace.json.gz")),
+    ]
 }
 
 fn named(graph: &Graph, name: &str) -> NodeId {

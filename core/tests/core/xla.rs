@@ -60,8 +60,8 @@ fn damage_never_panics() {
         bytes
     };
     let traces = [
-        fixture!("pytorch/resnet18-b2.et.json.gz"),
-        fixture!("pytorch/resnet18-b2.pt.trace.json.gz"),
+        fixture!("../../examples/resnet18-b2.et.json.gz"),
+        fixture!("../../examples/resnet18-b2.pt.trace.json.gz"),
         fixture!("onnx/resnet50_profile.json.gz"),
     ];
     let sources =

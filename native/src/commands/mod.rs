@@ -1,8 +1,11 @@
 //! One module for each subcommand.
 
+mod diff;
 mod doctor;
 mod export;
+mod fit;
 mod memtypes;
+mod predict;
 mod replay;
 mod report;
 mod run;
@@ -11,19 +14,26 @@ mod view;
 
 pub(crate) use replay::Replayed;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use highwater::exec::GpuDevice;
 use highwater_core::replay::Trace;
 use highwater_core::report::Report;
+use highwater_core::units::parse_size;
 use highwater_core::{Recording, import};
 use std::rc::Rc;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show the memory peak, what holds it, and where the time goes
+    /// Show what is wrong, the memory peak, what holds it, and where the time goes
     Report(report::Args),
     /// Explore recordings in a browser
     View(view::Args),
+    /// Find the allocator settings, or else the modules, that would make a recording fit
+    Fit(fit::Args),
+    /// Predict the peak at another batch size, or the largest batch that fits, from small runs
+    Predict(predict::Args),
+    /// Show what changed between two recordings, by source line, module and op
+    Diff(diff::Args),
     /// Write recordings in another format
     Export(export::Args),
     /// Send a recording's requests through another allocator
@@ -49,6 +59,12 @@ fn parse_dim(text: &str) -> Result<(String, u64), &'static str> {
     let parsed =
         text.rsplit_once('=').and_then(|(name, size)| Some((name.to_owned(), size.parse::<u32>().ok()?.into())));
     parsed.ok_or("write a name and a whole number, as in batch_size=8")
+}
+
+fn parse_capacity(text: &str) -> Result<u64> {
+    let bytes = parse_size(text)?;
+    ensure!(bytes <= 1 << 50, "a device holds at most 1 PiB");
+    Ok(bytes)
 }
 
 impl Dims {
@@ -103,6 +119,9 @@ impl Command {
         match self {
             Self::Report(args) => report::run(&args),
             Self::View(args) => view::run(&args),
+            Self::Fit(args) => fit::run(&args),
+            Self::Predict(args) => predict::run(&args),
+            Self::Diff(args) => diff::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Replay(args) => replay::run(&args),
             Self::Memtypes(args) => memtypes::run(&args),
@@ -122,15 +141,22 @@ fn choose_device(report: &Report, name: Option<&str>) -> Result<Option<usize>> {
     found.map(Some).with_context(|| format!("{}: no device {name}; it has {known}", report.file))
 }
 
+/// The chosen device's position and name, in a recording that must have one.
+fn require_device(recording: &Recording, name: Option<&str>) -> Result<(usize, String)> {
+    let report = Report::of(recording);
+    let found = choose_device(&report, name)?.map(|at| (at, report.memory[at].device.clone()));
+    found.with_context(|| format!("{}: this {} records no allocations{}", report.file, report.format, reasons(&report)))
+}
+
 /// The chosen device's name and requests.
 fn device_trace(recording: &Recording, name: Option<&str>) -> Result<(String, Trace)> {
-    let report = Report::of(recording);
-    let found = choose_device(&report, name)?
-        .and_then(|at| Some((report.memory[at].device.clone(), Trace::of(recording, at)?)));
-    found.with_context(|| format!("{}: this {} records no allocations{}", report.file, report.format, reasons(&report)))
+    let (device, name) = require_device(recording, name)?;
+    Ok((name, Trace::of(recording, device).with_context(|| format!("{}: it frees a block twice", recording.file()))?))
 }
 
 /// The warnings, to end a message that they may explain.
 fn reasons(report: &Report) -> String {
-    report.warnings.iter().map(|warning| format!(". {}", warning.message.trim_end_matches('.'))).collect()
+    let advice = report.missing.iter().filter(|missing| missing.code == "memory").map(|missing| &missing.message);
+    let messages = report.warnings.iter().map(|warning| &warning.message).chain(advice);
+    messages.map(|message| format!(". {}", message.trim_end_matches('.'))).collect()
 }

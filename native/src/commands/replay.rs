@@ -1,11 +1,11 @@
-use super::{Dims, Outcome, device_trace};
+use super::{Dims, Outcome, device_trace, parse_capacity};
 use crate::{files, terminal};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use highwater::timing;
 use highwater_core::Warning;
 use highwater_core::alloc::Policy;
 use highwater_core::replay::{self, Fidelity, Setup};
-use highwater_core::units::parse_size;
+
 use serde::Serialize;
 use std::path::PathBuf;
 
@@ -44,12 +44,6 @@ pub(crate) struct Args {
     json: bool,
 }
 
-fn parse_capacity(text: &str) -> Result<u64> {
-    let bytes = parse_size(text)?;
-    ensure!(bytes <= 1 << 50, "a device holds at most 1 PiB");
-    Ok(bytes)
-}
-
 fn parse_fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| 0.0 < *share && *share <= 1.0).ok_or("write a number above 0 and up to 1")
 }
@@ -72,7 +66,7 @@ pub(crate) struct Replayed {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let asked = Policy::parse(&args.allocator, args.conf.as_deref().unwrap_or(""))?;
-    let recording = crate::recordings::read(&args.file, &args.dims.options())?;
+    let recording = crate::recordings::read_one(&args.file, &args.dims.options())?;
     let (device, trace) = device_trace(&recording, args.device.as_deref())?;
     let recorded = trace.recorded_policy().filter(|recorded| args.conf.is_none() && recorded.name() == asked.name());
     let mut setup = Setup::new(recorded.unwrap_or(asked));

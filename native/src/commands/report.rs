@@ -1,13 +1,13 @@
-use super::{Dims, Outcome, choose_device, reasons};
+use super::{Dims, Outcome, choose_device, parse_capacity, reasons};
 use crate::{files, recordings, terminal};
 use anyhow::{Result, ensure};
-use highwater_core::report::{Report, Reports};
-use highwater_core::units::{format_bytes, format_count, parse_size};
+use highwater_core::report::{At, Memory, Options, Report, Reports};
+use highwater_core::units::{format_bytes, format_count, format_ns, parse_size};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  highwater report snapshot.pickle\n  highwater report run.pb --max-peak 24GiB --json"
+    after_help = "Examples:\n  highwater report snapshot.pickle\n  highwater report snapshot.pickle --at oom --by module\n  highwater report run.pb --max-peak 24GiB --json"
 )]
 pub(crate) struct Args {
     /// Recordings, or folders of them; - is standard input. Files that complement each other are joined
@@ -24,14 +24,37 @@ pub(crate) struct Args {
     /// Show this device in full, instead of the one with the highest peak
     #[arg(long, value_name = "NAME", conflicts_with = "json")]
     device: Option<String>,
+    /// Show what is live at this moment: oom, end, backward (the last such pass's end), a number of events, or a time
+    #[arg(long, value_name = "MOMENT")]
+    at: Option<At>,
+    /// What to group live blocks by
+    #[arg(long, default_value = "line", value_parser = ["line", "module", "op", "role"], conflicts_with = "json")]
+    by: String,
+    /// How many rows a list holds [default: what fits a screen; 20 in JSON]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    rows: Option<u32>,
+    /// The device's whole size, from which follows the memory outside the framework when a request failed
+    #[arg(long, value_name = "SIZE", value_parser = parse_capacity)]
+    device_size: Option<u64>,
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let (mut reports, mut screens) = (Vec::new(), Vec::new());
     let (paths, options) = (recordings::expand(&args.files)?, args.dims.options());
+    let (rows, by) = (args.rows.map(|rows| rows as usize), serde_json::from_value(args.by.as_str().into())?);
+    let mut asked = Options::default();
+    (asked.at, asked.device_bytes, asked.rows) = (args.at, args.device_size, rows.unwrap_or(asked.rows));
     for recording in recordings::read_all(&paths, &args.files, &options) {
         let recording = recording?;
-        let report = Report::of(&recording);
+        let report = Report::with(&recording, &asked);
+        let shown = choose_device(&report, args.device.as_deref())?;
+        let mut devices = report.memory.iter().enumerate().filter(|(at, _)| args.json || Some(*at) == shown);
+        ensure!(
+            args.at.is_none() || devices.any(|(_, memory)| memory.at.is_some()),
+            "{}: {}",
+            report.file,
+            no_such_moment(args.at, shown.map(|shown| &report.memory[shown]))
+        );
         let is_checkable = args.max_peak.is_none() || !report.memory.is_empty();
         ensure!(
             is_checkable,
@@ -40,7 +63,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             reasons(&report)
         );
         if !args.json {
-            screens.push(terminal::report(&recording, &report, choose_device(&report, args.device.as_deref())?));
+            screens.push(terminal::report(&recording, &report, shown, by, rows));
         }
         reports.push(report);
     }
@@ -54,6 +77,17 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     breaches.iter().for_each(|breach| terminal::complain(breach));
     Ok(if breaches.is_empty() { Outcome::Done } else { Outcome::LimitBroken })
+}
+
+fn no_such_moment(at: Option<At>, memory: Option<&Memory>) -> String {
+    match (at, memory.map(|memory| (memory.end.events, memory.end.time_ns))) {
+        (_, None) => "it records no allocations, so --at has nothing to show".to_owned(),
+        (Some(At::Oom), _) => "no request in it failed".to_owned(),
+        (Some(At::BackwardEnd), _) => "no backward pass was found in it".to_owned(),
+        (Some(At::TimeNs(_)), Some((_, Some(end_ns)))) => format!("--at is past its end, at {}", format_ns(end_ns)),
+        (Some(At::TimeNs(_)), _) => "it has no clock, so give --at a number of events".to_owned(),
+        (_, Some((events, _))) => format!("--at is past its end, at event {}", format_count(events)),
+    }
 }
 
 fn breaches(reports: &[Report], limit: u64) -> impl Iterator<Item = String> {

@@ -6,6 +6,7 @@ use highwater::exec::{HostData, Model, Plan, Session, Settings, feeds};
 use highwater_core::memory_types::DeviceKind;
 use highwater_core::report::{Report, Reports};
 use highwater_core::units::parse_size;
+use highwater_core::view::tables::Grouping;
 use indicatif::ProgressBar;
 use std::path::{Path, PathBuf};
 
@@ -107,7 +108,7 @@ fn execute(args: &Args) -> Result<Outcome> {
     } else if !files::is_standard(&output) {
         // The device that ran it comes first, however much was pinned on the way.
         let shown = if ran_out { report.main_device() } else { Some(0) };
-        files::write_stdout(terminal::report(&recording, &report, shown).as_bytes())?;
+        files::write_stdout(terminal::report(&recording, &report, shown, Grouping::Line, None).as_bytes())?;
     }
     match results {
         Err(error) if args.capacity.is_some() => {

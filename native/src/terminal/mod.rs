@@ -1,17 +1,24 @@
 //! Text for people. Names come from files, so nothing is printed before its control characters are escaped.
 
+mod diff;
+mod fit;
 mod placement;
 mod plot;
+mod predict;
 mod replay;
 mod report;
 mod tuning;
 
+pub(crate) use diff::{diff, diff_markdown};
+pub(crate) use fit::fit;
 pub(crate) use placement::placement;
+pub(crate) use predict::predict;
 pub(crate) use replay::replay;
 pub(crate) use report::report;
 pub(crate) use tuning::tuning;
 
 use highwater_core::Warning;
+use highwater_core::view::tables::Table;
 use indicatif::{ProgressBar, ProgressBarIter, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use std::io::{Read, Write};
 use unicode_truncate::UnicodeTruncateStr;
@@ -69,6 +76,15 @@ fn printable(text: &str) -> String {
     safe
 }
 
+/// A path says most at its end, and any other name at its start.
+fn ending(name: &str, room: usize) -> String {
+    let is_path = name.contains('/') && !name.contains('<');
+    match name.unicode_truncate_start(room.saturating_sub(1)) {
+        (end, _) if is_path && name.chars().count() > room => format!("…{end}"),
+        _ => name.to_owned(),
+    }
+}
+
 /// Lines of text for a terminal of known width.
 pub(crate) struct Screen {
     text: String,
@@ -91,11 +107,42 @@ impl Screen {
         self.text.push('\n');
     }
 
+    /// Our own text that is there to be pasted, and so is neither cut nor wrapped.
+    pub(crate) fn verbatim(&mut self, lines: &str) {
+        self.text.extend([lines, "\n"]);
+    }
+
     /// Wraps what does not fit, under the end of `lead`.
     pub(crate) fn paragraph(&mut self, lead: &str, text: &str) {
         let indent = " ".repeat(lead.chars().count());
         let options = textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
         self.text.extend([&textwrap::fill(&printable(text), options), "\n"]);
+    }
+
+    pub(crate) fn table(&mut self, table: &Table) {
+        self.line("");
+        self.line(&table.title);
+        let count_width = table.rows.iter().map(|row| row.count.len()).max().unwrap_or(0);
+        let noted = table.rows.iter().filter(|row| !row.note.is_empty());
+        let name_width = noted.map(|row| row.name.chars().count()).max().unwrap_or(0).min(self.width / 2);
+        for row in &table.rows {
+            let share = row.share.map(|share| format!("{:.0}%", share * 100.0)).unwrap_or_default();
+            // Padding the singular keeps the numbers in one column.
+            let count = if row.count.ends_with('s') { row.count.clone() } else { format!("{} ", row.count) };
+            let figures = format!("{:>11} {share:>4} {count:>width$}  ", row.amount, width = count_width + 1);
+            let room = if row.note.is_empty() { self.width.saturating_sub(figures.len()) } else { name_width };
+            self.line(&format!("{figures}{:<name_width$}  {}", ending(&row.name, room), row.note));
+        }
+    }
+
+    /// A table whose notes are reasons, which wrap instead of being cut.
+    pub(crate) fn roles(&mut self, table: &Table) {
+        self.line("");
+        self.line(&table.title);
+        for row in &table.rows {
+            let share = row.share.unwrap_or(0.0) * 100.0;
+            self.paragraph(&format!("{:>11} {share:>3.0}%  {:<16} ", row.amount, row.name), &row.note);
+        }
     }
 
     /// Leaves out those about devices other than the one shown.

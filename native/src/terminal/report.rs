@@ -1,44 +1,76 @@
 //! A report on one screen.
 
 use super::{Screen, plot};
-use highwater_core::report::{Memory, Report};
+use highwater_core::report::{FindingKind, Memory, Report, Role};
 use highwater_core::units::{format_bytes, format_plural};
-use highwater_core::view::tables::{self, Table};
-use highwater_core::view::{Axis, Timeline};
+use highwater_core::view::tables::{self, Grouping, Table};
+use highwater_core::view::{Axis, Timeline, problems};
 use highwater_core::{Basis, Recording};
 
 const HOLDER_ROWS: usize = 7;
-const TIME_ROWS: usize = 5;
+const OTHER_ROWS: usize = 5;
 const OTHER_DEVICES: usize = 8;
 
 /// Shows `device` in full, and the others in a line.
-pub(crate) fn report(recording: &Recording, report: &Report, device: Option<usize>) -> String {
+pub(crate) fn report(
+    recording: &Recording,
+    report: &Report,
+    device: Option<usize>,
+    by: Grouping,
+    rows: Option<usize>,
+) -> String {
     let mut screen = Screen::new();
     let nodes = report.graph.as_ref().map(|graph| format!(", {}", format_plural(graph.nodes, "node")));
     screen.paragraph("", &format!("{} ({}{})", report.file, report.format, nodes.unwrap_or_default()));
+    for finding in report.findings.iter().take(OTHER_DEVICES) {
+        let is_ambiguous = finding.kind == FindingKind::OutOfMemory && report.memory.len() > 1;
+        let place =
+            finding.device.as_ref().filter(|_| is_ambiguous).map(|device| format!("On {device}. ")).unwrap_or_default();
+        screen.line("");
+        screen.paragraph(&format!("{}: ", finding.kind), &(place + &finding.message));
+    }
+    let list = |screen: &mut Screen, table: Option<Table>| {
+        if let Some(mut table) = table {
+            table.rows.truncate(rows.unwrap_or(OTHER_ROWS));
+            screen.table(&table);
+        }
+    };
 
-    tables::overview(report).for_each(|fact| screen.paragraph("", &fact));
     if let Some(device) = device {
-        memory(&mut screen, recording, &report.memory[device], device);
+        let memory = &report.memory[device];
+        if let Some(oom) = memory.ooms.last() {
+            screen.table(&problems::ledger(oom));
+            list(&mut screen, problems::pins(oom));
+            screen.line("`highwater fit` replays it to find what would help.");
+        }
+        list(&mut screen, problems::leaks(memory));
+        peak(&mut screen, recording, memory, device);
+        holders(&mut screen, memory, by, rows.unwrap_or(HOLDER_ROWS));
         other_devices(&mut screen, report, device);
     }
-    if let Some(mut costliest) = tables::times(report).into_iter().next() {
-        costliest.rows.truncate(TIME_ROWS);
-        table(&mut screen, &costliest);
+    for (index, fact) in tables::overview(report).enumerate() {
+        if index == 0 {
+            screen.line("");
+        }
+        screen.paragraph("", &fact);
     }
+    list(&mut screen, tables::times(report).into_iter().next());
+    let is_idle = report.findings.iter().any(|finding| finding.kind == FindingKind::IdleGpu);
+    list(&mut screen, report.time.gpu.as_ref().filter(|_| is_idle || rows.is_some()).and_then(problems::gaps));
+
     screen.warnings(&report.warnings, device.map(|device| report.memory[device].device.as_str()));
+    if let Some(advice) =
+        report.missing.iter().map(|missing| missing.message.clone()).reduce(|all, next| all + " " + &next)
+    {
+        screen.line("");
+        screen.paragraph("Not recorded: ", &advice);
+    }
     screen.finish()
 }
 
-fn memory(screen: &mut Screen, recording: &Recording, memory: &Memory, device: usize) {
+fn peak(screen: &mut Screen, recording: &Recording, memory: &Memory, device: usize) {
     screen.line("");
-    if let Some(oom) = memory.ooms.first() {
-        let site = oom.site.as_ref().map(|site| format!(" It came from {}.", tables::short_site(site)));
-        let later = (memory.ooms.len() > 1).then(|| format!(" {} more failed later.", memory.ooms.len() - 1));
-        screen.paragraph("Out of memory: ", &format!("{oom}{}{}", site.unwrap_or_default(), later.unwrap_or_default()));
-        screen.line("");
-    }
-    screen.paragraph("", &format!("Peak on {}, {}", memory.device, tables::peak_moment(memory)));
+    screen.paragraph("", &format!("Peak on {}, {}", memory.device, tables::moment(memory, memory.peak_at)));
     let peaks = tables::peaks(memory).into_iter().map(|peak| match peak.basis {
         Basis::Measured => format!("{} {}", format_bytes(peak.bytes), peak.kind),
         basis => format!("{} {} ({basis})", format_bytes(peak.bytes), peak.kind),
@@ -47,7 +79,20 @@ fn memory(screen: &mut Screen, recording: &Recording, memory: &Memory, device: u
     if let Some(timeline) = Timeline::of(recording, device, Axis::Time, screen.width - plot::MARGIN - 1) {
         plot::draw(screen, &timeline);
     }
-    table(screen, &tables::holders(memory, HOLDER_ROWS));
+}
+
+fn holders(screen: &mut Screen, memory: &Memory, by: Grouping, rows: usize) {
+    let chosen = memory.at.zip(memory.live_at.as_ref()).map(|(at, live)| (tables::moment(memory, at), live));
+    let (when, live) = chosen.unwrap_or(("at the peak".to_owned(), &memory.live_at_peak));
+    if by == Grouping::Role {
+        return screen.roles(&tables::holders(live, &when, by, usize::MAX));
+    }
+    screen.table(&tables::holders(live, &when, by, rows));
+    if live.roles.iter().any(|role| !matches!(role.role, Role::Unknown | Role::Temporaries)) {
+        let roles = live.roles.iter().filter(|role| role.bytes >= live.bytes / 1000);
+        let roles: Vec<_> = roles.map(|role| format!("{} {}", format_bytes(role.bytes), role.role)).collect();
+        screen.paragraph("  By role: ", &format!("{} (estimated; --by role says how).", roles.join(", ")));
+    }
 }
 
 fn other_devices(screen: &mut Screen, report: &Report, shown: usize) {
@@ -63,20 +108,5 @@ fn other_devices(screen: &mut Screen, report: &Report, shown: usize) {
     if !others.is_empty() {
         screen.line("");
         screen.paragraph("Other peaks: ", &format!("{}. --device shows one in full.", others.join(", ")));
-    }
-}
-
-fn table(screen: &mut Screen, table: &Table) {
-    screen.line("");
-    screen.line(&table.title);
-    let count_width = table.rows.iter().map(|row| row.count.len()).max().unwrap_or(0);
-    let noted = table.rows.iter().filter(|row| !row.note.is_empty());
-    let name_width = noted.map(|row| row.name.chars().count()).max().unwrap_or(0).min(screen.width / 2);
-    for row in &table.rows {
-        let share = row.share.map(|share| format!("{:.0}%", share * 100.0)).unwrap_or_default();
-        // Padding the singular keeps the numbers in one column.
-        let count = if row.count.ends_with('s') { row.count.clone() } else { format!("{} ", row.count) };
-        let (amount, name, note, count_width) = (&row.amount, &row.name, &row.note, count_width + 1);
-        screen.line(&format!("{amount:>11} {share:>4} {count:>count_width$}  {name:<name_width$}  {note}"));
     }
 }

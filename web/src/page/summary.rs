@@ -35,11 +35,11 @@ fn memory_section(document: Document, memory: &Memory, device: usize) -> impl In
         {memory.ooms.iter().take(OOMS).map(oom).collect_view()}
         {later.map(|later| view! { <p class="problem">{format_plural(later as u64, "more request")} " failed."</p> })}
         <section>
-            <h2>"Peak on " {memory.device.clone()} <span class="quiet">" " {tables::peak_moment(memory)}</span></h2>
+            <h2>"Peak on " {memory.device.clone()} <span class="quiet">" " {tables::moment(memory, memory.peak_at)}</span></h2>
             <div class="peaks">{tables::peaks(memory).into_iter().map(peak).collect_view()}</div>
             <MemoryTimeline document device />
         </section>
-        <div class="tables">{table(tables::holders(memory, ROWS))} {table(tables::largest_blocks(memory))}</div>
+        <div class="tables">{table(tables::holders(&memory.live_at_peak, "at the peak", tables::Grouping::Line, ROWS))} {table(tables::largest_blocks(&memory.live_at_peak, "at the peak"))}</div>
     }
 }
 

@@ -6,10 +6,12 @@
 use super::fold::{Action, Entry};
 use super::snapshot::{FinalBlock, FinalSegment};
 use crate::Basis;
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, StreamNumbers, Warnings};
+use crate::recording::{
+    Allocation, AllocationId, DeviceMemory, Event, HeldSegments, Oom, Segment, StreamNumbers, Warnings,
+};
 use crate::units::format_bytes;
 use hashbrown::HashMap;
-use std::collections::BTreeMap;
+
 use std::num::NonZeroU64;
 
 /// A block's `allocated` is left 0 unless the final state gives it.
@@ -128,17 +130,22 @@ impl History<'_> {
 
     /// Undoes the trace's segment events on the final segments, to find those that it started with.
     fn rewind_segments(&mut self, final_segments: &[FinalSegment]) {
-        let mut held = BTreeMap::new();
+        let mut held = HeldSegments::default();
         for &FinalSegment { address, bytes, stream, expandable, small, private, .. } in final_segments {
-            held.insert(
+            held.add(Segment {
                 address,
-                Segment { address, bytes, stream: self.streams.of(stream), expandable, small, private, stack: None },
-            );
+                bytes,
+                stream: self.streams.of(stream),
+                expandable,
+                small,
+                private,
+                stack: None,
+            });
         }
         for (_, event) in self.memory.events.iter().rev() {
             match *event {
-                Event::Release(id) => drop(held.insert(self.memory.segments[id].address, self.memory.segments[id])),
-                Event::Reserve(id) if cut(&mut held, &self.memory.segments[id]) != self.memory.segments[id].bytes => {
+                Event::Release(id) => held.add(self.memory.segments[id]),
+                Event::Reserve(id) if held.cut(&self.memory.segments[id]) != self.memory.segments[id].bytes => {
                     self.memory.reserved_basis = Some(Basis::Estimated);
                     self.warnings.add("segments-disagree", || {
                         "The history reserves memory that the final segments lack, so reserved bytes may be off.".into()
@@ -147,7 +154,7 @@ impl History<'_> {
                 _ => {}
             }
         }
-        self.memory.segments_at_start = held.into_values().map(|segment| self.memory.segments.push(segment)).collect();
+        self.memory.segments_at_start = held.iter().map(|segment| self.memory.segments.push(*segment)).collect();
     }
 
     fn say_what_is_missing(&mut self) {
@@ -173,22 +180,4 @@ impl History<'_> {
             });
         }
     }
-}
-
-/// Removes a range of addresses from `held`, and returns how many bytes of it were there.
-fn cut(held: &mut BTreeMap<u64, Segment>, range: &Segment) -> u64 {
-    let mut removed = 0u64;
-    while let Some(segment) = held.range(..range.end()).next_back().map(|(_, s)| *s).filter(|s| s.end() > range.address)
-    {
-        held.remove(&segment.address);
-        if segment.end() > range.end() {
-            held.insert(range.end(), Segment { address: range.end(), bytes: segment.end() - range.end(), ..segment });
-        }
-        removed = removed.saturating_add(segment.end().min(range.end()) - segment.address.max(range.address));
-        if segment.address < range.address {
-            held.insert(segment.address, Segment { bytes: range.address - segment.address, ..segment });
-            break;
-        }
-    }
-    removed
 }

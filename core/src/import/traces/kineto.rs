@@ -190,6 +190,7 @@ impl Sweep {
                 self.calls.push(Call {
                     span: SpanId::from_index(at as usize),
                     scope: path,
+                    stack: self.threads[track].frames.last().map(|(_, stack)| *stack).or(stack).or(within.stack),
                     record: ids.own,
                     external: ids.external,
                 });

@@ -59,6 +59,8 @@ struct Contents {
     has_schema: bool,
     is_bare: bool,
     process: Option<i64>,
+    /// By device index.
+    gpu_sizes: Vec<(i64, u64)>,
 }
 
 pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
@@ -70,11 +72,16 @@ pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
         Err(Cause::Truncated) if contents.events.is_some() || contents.nodes.is_some() => true,
         read => read.map(|()| false).map_err(|cause| cause.at(Place::Byte(input.offset())))?,
     };
+    let gpu_sizes = std::mem::take(&mut contents.gpu_sizes);
     let mut recording = match contents {
         Contents { events: Some(events), .. } if !(contents.is_bare && events.count == 0) => from_events(events)?,
         Contents { nodes: Some(nodes), has_schema: true, process, .. } => dataflow::recording(nodes, process),
         _ => return Err(Cause::Unsupported("JSON of no known format".into()).into()),
     };
+    for memory in &mut recording.memory {
+        memory.size_bytes =
+            gpu_sizes.iter().find(|(index, _)| memory.device == format!("cuda:{index}")).map(|(_, bytes)| *bytes);
+    }
     match is_cut {
         true if recording.is_empty() => return Err(Cause::Truncated.into()),
         true => recording.warnings.cut_short(),
@@ -96,6 +103,19 @@ impl Contents {
                     let nodes = self.nodes.get_or_insert_default();
                     json::each_element(input, |json| nodes.read(json))?;
                 }
+                (b"deviceProperties", b'[') => json::each_element(input, |json| {
+                    let (mut index, mut bytes) = (None, None);
+                    json.fields(|key, json| {
+                        let number = json::integer(json.value()?);
+                        (index, bytes) = (
+                            index.or(number.filter(|_| key == b"id")),
+                            bytes.or(number.filter(|_| key == b"totalGlobalMem")),
+                        );
+                        Ok(())
+                    })?;
+                    self.gpu_sizes.extend(index.zip(bytes.and_then(|bytes| u64::try_from(bytes).ok())));
+                    Ok(())
+                })?,
                 (b"pid", _) => self.process = json::scan(input, |json| json.value().map(json::integer))?,
                 (key, _) => json::scan(input, |json| json.value().map(|_| self.has_schema |= key == b"schema"))?,
             }

@@ -22,7 +22,10 @@ pub(super) fn add_tree(recording: &mut Recording, calls: Vec<Call>, gpu_ns: &[u6
         });
         // On a GPU the host only launches the work, so a node costs what its kernels took.
         let duration_ns = if *gpu_ns > 0 { *gpu_ns } else { span.duration_ns };
-        executions.push((node, Execution { start_ns: Some(span.start_ns), ..Execution::lasting(duration_ns) }));
+        executions.push((
+            node,
+            Execution { start_ns: Some(span.start_ns), stack: call.stack, ..Execution::lasting(duration_ns) },
+        ));
     }
 
     // What outlives a call is its output, and the rest its scratch.

@@ -1,0 +1,173 @@
+use crate::pickles::MIB;
+use crate::program::{BACKWARD, FORWARD, Program};
+use crate::support::{Random, assert_says, report};
+use highwater_core::report::{FindingKind, LeakKind, StepSource};
+use std::collections::VecDeque;
+use wasm_bindgen_test::wasm_bindgen_test;
+
+const LOG: &str = "train.py:30:<module>";
+
+fn leaks(program: &Program) -> Vec<(String, LeakKind, u64)> {
+    let found = report(program.bytes()).memory.remove(0).leaks;
+    found.into_iter().map(|leak| (leak.site.unwrap_or_default(), leak.kind, leak.bytes_per_step)).collect()
+}
+
+fn train(steps: u64, after_step: impl FnMut(&mut Program, u64)) -> Program {
+    Program::train(steps, MIB, BACKWARD, after_step)
+}
+
+/// Has no backward pass, and batches of random lengths.
+fn serve(steps: u64, seed: u64, mut after_step: impl FnMut(&mut Program, u64)) -> Program {
+    let (mut program, mut random, mut answer) = (Program::default(), Random(seed), None);
+    for step in 0..steps {
+        let length = 1 + random.below(1000);
+        let input = program.allocate("serve.py:9:<module>", 8 * length);
+        (0..12).for_each(|_| program.pass_through("serve.py:10:<module> net.py:8:forward", 512 * length));
+        let output = program.allocate("serve.py:10:<module> net.py:9:forward", 64 * length);
+        answer.replace(output).into_iter().chain([input]).for_each(|block| program.free(block));
+        after_step(&mut program, step);
+    }
+    program
+}
+
+fn only(kind: LeakKind, bytes: u64) -> [(String, LeakKind, u64); 1] {
+    [("train.py:30".to_owned(), kind, bytes)]
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_block_kept_in_each_step_is_a_leak() {
+    for steps in [4, 5, 6, 7, 40] {
+        let keep = |program: &mut Program, _| program.keep(1, LOG, 5000);
+        assert_eq!(leaks(&train(steps, keep)), only(LeakKind::PilesUp, 5000), "{steps}");
+        assert_eq!(leaks(&serve(steps, steps, keep)), only(LeakKind::PilesUp, 5000), "{steps}");
+    }
+    let report = report(serve(9, 0, |program, _| program.keep(1, LOG, 2048)).bytes());
+    assert_eq!(
+        report.memory[0].steps.as_ref().map(|steps| (steps.count, steps.source)),
+        Some((9, StepSource::Repetition))
+    );
+    assert_eq!(report.findings[0].kind, FindingKind::Leak);
+    assert_says(&report.findings[0].message, "grows by 2.00 KiB a step over 9 steps: blocks from train.py:30 are kept");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_leak_may_come_late_or_only_now_and_then() {
+    let when = |is_due: fn(u64) -> bool| train(40, |program, step| program.keep(u64::from(is_due(step)), LOG, 5000));
+    assert_eq!(leaks(&when(|step| step >= 25)), only(LeakKind::PilesUp, 5000));
+    assert_eq!(leaks(&when(|step| step % 5 == 0)), only(LeakKind::PilesUp, 1000));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_buffer_that_is_replaced_by_a_larger_one_is_a_leak() {
+    for steps in [4, 5, 30] {
+        let mut buffer = None;
+        let append = |program: &mut Program, step| {
+            buffer.replace(program.allocate(LOG, 700 * (step + 1))).into_iter().for_each(|old| program.free(old));
+        };
+        assert_eq!(leaks(&train(steps, append)), only(LeakKind::Swells, 700), "{steps}");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn what_levels_off_is_no_leak() {
+    for steps in [3, 4, 5, 8, 30] {
+        let warm_up =
+            train(steps, |program, step| program.keep(u64::from(step < 1 + steps / 3 && steps > 3), LOG, 5000));
+        assert_eq!(report(warm_up.bytes()).findings, [], "{steps}");
+    }
+    let mut ring = VecDeque::new();
+    let keep_last_ten = |program: &mut Program, _| {
+        ring.push_back(program.allocate(LOG, 5000));
+        ring.drain(..ring.len().saturating_sub(10)).for_each(|old| program.free(old));
+    };
+    let mut program = train(24, keep_last_ten);
+    assert_eq!(leaks(&program), []);
+    // The history starts when the ring is already full.
+    program.trace.drain(..program.trace.len() * 2 / 3);
+    assert_eq!(leaks(&program), []);
+
+    let rarer_and_rarer = train(60, |program, step| program.keep(u64::from(step.isqrt().pow(2) == step), LOG, 5000));
+    assert_eq!(leaks(&rarer_and_rarer), []);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn batches_of_random_lengths_are_no_leak() {
+    let alarms = (0..150).filter(|seed| !leaks(&serve(4 + seed % 12, *seed, |_, _| {})).is_empty());
+    assert_eq!(alarms.collect::<Vec<_>>(), [0; 0]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn one_forward_pass_through_equal_layers_is_no_leak() {
+    for stack in [FORWARD, ""] {
+        let mut program = Program::default();
+        for _ in 0..24 {
+            program.pass_through(&stack.replace(":5:", ":4:"), 3000);
+            program.allocate(stack, 5000);
+        }
+        program.fail(5000, 0);
+        assert_eq!(leaks(&program), []);
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn what_is_released_in_the_end_is_a_leak_only_if_it_ran_out_first() {
+    for runs_out in [false, true] {
+        let mut kept = Vec::new();
+        let mut program = train(10, |program, _| kept.push(program.allocate(LOG, 5000)));
+        runs_out.then(|| program.fail(1 << 30, 0));
+        kept.into_iter().for_each(|block| program.free(block));
+        let kinds: Vec<_> = report(program.bytes()).findings.iter().map(|finding| finding.kind).collect();
+        assert_eq!(kinds, if runs_out { vec![FindingKind::OutOfMemory, FindingKind::Leak] } else { vec![] });
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn too_few_steps_are_said_to_be_too_few() {
+    let asks = |steps| report(train(steps, |_, _| {}).bytes()).missing.iter().any(|missing| missing.code == "leaks");
+    assert_eq!([2, 4].map(asks), [true, false]);
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+#[test]
+#[ignore = "needs the corpus"]
+fn corpus_has_one_leak() {
+    use crate::support::corpus_files;
+    let folders = [
+        ("pytorch/snapshots", ".pickle"),
+        ("pytorch/stand-in", ".pickle"),
+        ("pytorch/cpu", ".pt.trace.json"),
+        ("pytorch/kineto", ".pt.trace.json"),
+        ("pytorch/alloc-traces", ".trace"),
+        ("tensorflow/runs", ".runmeta.pb"),
+        ("tensorflow/traces", ".trace"),
+        ("tensorflow/xplane", ".xplane.pb"),
+        ("onnx-xla/xla", ".xplane.pb"),
+    ];
+    let files = folders.into_iter().flat_map(|(folder, ending)| corpus_files(folder, ending));
+    let leaking = files.filter(|(_, bytes)| report(bytes).memory.iter().any(|memory| !memory.leaks.is_empty()));
+    assert_eq!(leaking.map(|(name, _)| name).collect::<Vec<_>>(), ["resnet18-leak"]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_short_loop_is_followed_when_its_turns_change_length() {
+    let keeping = |steps: std::ops::Range<u64>| {
+        let mut program = Program::default();
+        for step in 0..20 {
+            (0..3).for_each(|_| program.pass_through("serve.py:10:<module>", MIB));
+            program.keep(steps.contains(&step).into(), LOG, 5000);
+        }
+        leaks(&program)
+    };
+    assert_eq!(keeping(0..16), []);
+    assert_eq!(keeping(10..20), only(LeakKind::PilesUp, 5000));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_buffer_that_has_reached_its_limit_is_no_leak() {
+    let mut buffer = None;
+    let program = train(20, |program, step| {
+        let larger = program.allocate(LOG, 4096 * (1 + step.min(14)));
+        buffer.replace(larger).into_iter().for_each(|block| program.free(block));
+    });
+    assert_eq!(leaks(&program), []);
+}

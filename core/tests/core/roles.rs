@@ -1,0 +1,104 @@
+use crate::pickles::{MIB, pickle, segment};
+use crate::program::{BACKWARD, FORWARD, OPTIMIZER, Program};
+use crate::support::{assert_says, fixture, recording, report};
+use highwater_core::Basis;
+use highwater_core::report::{At, Live, Options, Report, Role};
+use serde_json::json;
+use wasm_bindgen_test::wasm_bindgen_test;
+
+fn live_at(bytes: impl AsRef<[u8]>, at: &str) -> Option<Live> {
+    let mut options = Options::default();
+    options.at = Some(at.parse().unwrap());
+    Report::with(&recording(bytes), &options).memory.remove(0).live_at
+}
+
+fn roles(live: &Live) -> Vec<(Role, u64)> {
+    let mut roles: Vec<_> = live.roles.iter().map(|share| (share.role, share.bytes)).collect();
+    roles.sort();
+    roles
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn each_role_gets_its_bytes_with_or_without_native_frames() {
+    for backward in [BACKWARD, ""] {
+        let bytes = Program::train(2, 40 * MIB, backward, |_, _| {}).bytes();
+        let peak = &report(&bytes).memory[0].live_at_peak;
+        let expected = [
+            (Role::Parameters, 12 * MIB),
+            (Role::OptimizerState, 24 * MIB),
+            (Role::Gradients, 3 * MIB),
+            (Role::Activations, 160 * MIB),
+            (Role::Temporaries, 10 * MIB + 4),
+        ];
+        assert_eq!(roles(peak), expected);
+        assert!(peak.roles.iter().all(|share| share.basis == Basis::Estimated));
+        let gradients = peak.roles.iter().find(|share| share.role == Role::Gradients).unwrap();
+        assert_eq!(gradients.evidence[0].reason.contains("no stack"), backward.is_empty());
+        assert_eq!((peak.modules[0].name.as_deref(), peak.modules[0].bytes), (Some("net/block"), 160 * MIB));
+        assert_eq!(roles(&live_at(&bytes, "backward").unwrap())[2..], [(Role::Gradients, 12 * MIB)]);
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn resnets_gradients_are_the_size_of_its_parameters() {
+    let bytes = fixture!("../../examples/resnet18-b2.pt.trace.json.gz");
+    let live = live_at(&bytes, "backward").unwrap();
+    assert_eq!((live.roles[0].role, live.roles[0].bytes, live.roles[0].count), (Role::Gradients, 46_758_048, 62));
+    // The backward pass counts for the module whose forward pass it belongs to.
+    assert_says(live.modules[0].name.as_ref().unwrap(), "ResNet_0/Sequential_5/BasicBlock_");
+    assert_eq!(live.ops[0].name.as_deref(), Some("aten::convolution_backward"));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_graphs_passes_are_told_by_its_scopes() {
+    let report = report(fixture!("../../examples/resnet50.runmeta.pb.gz"));
+    let share = |role| report.memory[0].live_at_peak.roles.iter().find(|share| share.role == role).unwrap();
+    assert_eq!(share(Role::Parameters).bytes >> 20, 99);
+    assert_eq!(share(Role::Activations).bytes >> 20, 110);
+    assert_eq!(share(Role::Unknown).evidence[0].reason, "only their total is recorded");
+    assert_eq!(report.memory[0].steps.as_ref().unwrap().count, 1);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn older_blocks_are_parameters_only_if_a_gradient_has_their_size() {
+    let mut program = Program { next_address: 1 << 30, ..Program::default() };
+    let kept = program.allocate(FORWARD, 1000);
+    program.allocate(BACKWARD, 2048);
+    program.free(kept);
+    program.pass_through(OPTIMIZER, 2048);
+    let older = segment(0, &[(2048, Some(2048)), (2048, Some(2048)), (2048, Some(2048)), (512, Some(500))]);
+    let live = live_at(pickle(&json!({"segments": [older], "device_traces": [program.trace]})), "end").unwrap();
+    assert_eq!(
+        roles(&live),
+        [(Role::Parameters, 2048), (Role::OptimizerState, 4096), (Role::Gradients, 2048), (Role::Unknown, 500)]
+    );
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_parameter_that_the_optimizer_replaces_stays_a_parameter() {
+    let mut program = Program::default();
+    let weight = program.allocate("net.py:3:__init__", 2048);
+    program.allocate(BACKWARD, 2048);
+    program.allocate(OPTIMIZER, 2048);
+    program.allocate(OPTIMIZER, 2048);
+    program.free(weight);
+    let expected = [Role::Parameters, Role::OptimizerState, Role::Gradients].map(|role| (role, 2048));
+    assert_eq!(roles(&live_at(program.bytes(), "end").unwrap()), expected);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn bare_requests_have_no_role() {
+    assert_eq!(roles(&report("a 0 100\na 1 50\nf 1\n").memory[0].live_at_peak), [(Role::Unknown, 150)]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_moment_is_a_name_a_count_or_a_time() {
+    let bytes_at = |at| live_at("a 0 100\na 1 50\nf 0\n", at).map(|live| live.bytes);
+    assert_eq!(
+        ["0", "1", "peak", "end", "4", "oom", "backward", "1ms"].map(bytes_at),
+        [Some(0), Some(100), Some(150), Some(50), None, None, None, None]
+    );
+    assert_eq!("1.5 ms".parse(), Ok(At::TimeNs(1_500_000)));
+    assert!(["", "-1", "1.5", "-2s", "NaNs", "soon"].iter().all(|text| text.parse::<At>().is_err()));
+    assert_eq!(live_at(fixture!("../../examples/oom-fragmented.pickle.gz"), "10us").unwrap().bytes, 1900 * MIB);
+}
