@@ -63,6 +63,12 @@ fn repetition(device: Device) -> Option<Vec<usize>> {
     let stacks: HashSet<StackId> = turns.iter().filter_map(|(_, id)| origins[*id].stack).collect();
     let events = &memory.events.rows()[turns[0].0.index()..turns[turns.len() - 1].0.index()];
     let frees = events.iter().filter(|event| matches!(event, Event::Free(_))).count();
+    // If the loop goes on without the anchor, as when a cache is full, the anchor's turns are not its steps.
+    let tail = &order[anchor[anchor.len() - 1] as usize + 1..];
+    let is_in_loop = |(_, id): &(_, _)| origins[*id].stack.is_some_and(|stack| stacks.contains(&stack));
+    if tail.len() > 2 * turns.len() / (anchor.len() - 1) && tail.iter().all(is_in_loop) {
+        return None;
+    }
     // A loop over layers or parameters is no step, and nor is one that only fills a list.
     let is_step =
         device.contexts.of_stack(common_caller(device, stacks)).phase == Phase::Other && frees + 2 >= anchor.len();
