@@ -56,6 +56,16 @@ need_node() {
   wasm_path=$wasm_path:$cache/node/bin
 }
 
+# Runs ESLint or TypeScript's checker.
+node_tool() {
+  local packages="eslint@10.17.0 @eslint/js@10.0.1 globals@17.15.1 typescript@7.1.2" folder=$cache/node-tools
+  if [ "$(cat "$folder/.complete" 2>/dev/null)" != "$packages" ]; then
+    # shellcheck disable=SC2086
+    PATH=$wasm_path npm install --silent --prefix "$folder" $packages && echo "$packages" >"$folder/.complete"
+  fi
+  NODE_PATH=$folder/node_modules PATH=$folder/node_modules/.bin:$wasm_path "$@"
+}
+
 # Sets python_bin to the programs of tests/requirements.txt.
 need_python() {
   python_bin=$cache/python/bin

@@ -8,10 +8,10 @@ import base64
 import gzip
 import hashlib
 import os
-import re
 import subprocess
 import sys
 import tarfile
+import urllib.parse
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -38,12 +38,33 @@ def build() -> None:
     subprocess.run(["trunk", "build"], cwd=ROOT / "www", env=environment, check=True)
 
 
-def allow_start_up_script() -> None:
-    index = DIST / "index.html"
-    page = re.sub(r"<!--.*?-->", "", index.read_text(encoding="utf-8"))
-    (script,) = re.findall(r"<script[^>]*>(.*?)</script>", page, re.DOTALL)
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    index.write_text(page.replace("START_UP_SCRIPT", f"'sha256-{digest}'"), encoding="utf-8")
+def finish_worker() -> None:
+    with (DIST / "worker.js").open("a", encoding="utf-8") as worker:
+        worker.write((ROOT / "www/worker-start.js").read_text(encoding="utf-8"))
+
+
+def write_single_page() -> None:
+    """The start of what `view -o` writes: the page with its script and styles inline, and allowed nothing from outside."""
+    script, style, icon, page = (
+        (DIST / name).read_text(encoding="utf-8") for name in ["start.js", "style.css", "icon.svg", "index.html"]
+    )
+    script_hash, style_hash = (
+        base64.b64encode(hashlib.sha256(it.encode()).digest()).decode() for it in (script, style)
+    )
+    replacements = {
+        "default-src 'self'": f"default-src 'none'; connect-src blob: data:; img-src data:; style-src 'sha256-{style_hash}'",
+        "script-src 'self'": f"script-src blob: 'sha256-{script_hash}'",
+        'href="icon.svg"': f'href="data:image/svg+xml,{urllib.parse.quote(icon)}"',
+        '<link rel="stylesheet" href="style.css" />': f"<style>{style}</style>",
+        '<script type="module" src="start.js">': f'<script type="module">{script}',
+        # The command appends the rest, and HTML needs neither of these.
+        "</body>": "",
+        "</html>": "",
+    }
+    for old, new in replacements.items():
+        before, after = page.split(old)
+        page = before + new + after
+    (DIST / "single.html").write_text(page, encoding="utf-8")
 
 
 def pack() -> None:
@@ -65,7 +86,8 @@ def main() -> None:
             sys.exit("The embedded viewer is older than its sources. Run tools/build-viewer.")
         return
     build()
-    allow_start_up_script()
+    finish_worker()
+    write_single_page()
     pack()
     SOURCES_HASH.write_text(sources + "\n")
 

@@ -5,7 +5,9 @@ use crate::alloc::{Annotation, Block, OutOfMemory, Region};
 use crate::cost::Execution;
 use crate::export::ChunkWriter;
 use crate::graph::{Graph, NodeId};
-use crate::recording::{Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, Span, SpanKind, Step, Symbol};
+use crate::recording::{
+    Allocation, AllocationId, DeviceMemory, Event, Oom, Segment, Span, SpanId, SpanKind, Step, Symbol,
+};
 use crate::tune::Tuning;
 use crate::{Basis, Format, Recording};
 use hashbrown::HashMap;
@@ -78,9 +80,7 @@ impl RunLog {
     /// The allocator took memory from its device, or gave it back.
     pub fn reserved(&mut self, device: u32, region: Region, is_taken: bool, time_ns: u64) {
         let (memory, Region { address, bytes }) = (&mut self.recording.memory[device as usize], region);
-        let segment =
-            Segment { address, bytes, stream: 0, expandable: false, small: None, private: false, stack: None };
-        let id = memory.segments.push(segment);
+        let id = memory.segments.push(Segment::plain(address, bytes));
         memory.log(if is_taken { Event::Reserve(id) } else { Event::Release(id) }, Some(time_ns));
     }
 
@@ -111,7 +111,8 @@ impl RunLog {
         let on_host = span(SpanKind::Op, self.ops[node.index()], host_ns);
         let on_gpu = work.map(|work| {
             let kind = if work.is_copy { SpanKind::Copy } else { SpanKind::Kernel };
-            span(kind, self.recording.strings.intern(work.name), work.time_ns)
+            let link = Some(SpanId::from_index(self.recording.spans.len()));
+            Span { link, ..span(kind, self.recording.strings.intern(work.name), work.time_ns) }
         });
         let cost = on_gpu.unwrap_or(on_host);
         (execution.start_ns, execution.duration_ns) = (Some(cost.start_ns), cost.duration_ns);

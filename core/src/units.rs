@@ -49,6 +49,13 @@ pub fn parse_size(text: &str) -> Result<u64, ParseSizeError> {
     checked_size(text.trim()).ok_or_else(|| ParseSizeError(text.to_owned()))
 }
 
+/// Reads the size of a device.
+#[doc(hidden)]
+pub fn parse_capacity(text: &str) -> Result<u64, String> {
+    let bytes = parse_size(text).map_err(|error| error.to_string())?;
+    if bytes <= crate::recording::MAX_BYTES { Ok(bytes) } else { Err("a device holds at most 1 PiB".to_owned()) }
+}
+
 fn checked_size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let unit = unit.trim_start().to_ascii_lowercase();

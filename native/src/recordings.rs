@@ -71,16 +71,9 @@ pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 /// Those that may have a partner among the others, and the rest.
 pub(crate) fn split_joinable(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let formats: Vec<_> = paths.iter().map(|path| (paths.len() > 1).then(|| format_of(path)?.ok()).flatten()).collect();
-    let complete = import::PAIRS.iter().filter(|pair| pair.iter().all(|format| formats.contains(&Some(*format))));
-    let joinable: Vec<_> = complete.flatten().copied().map(Some).collect();
-    let part = |wanted| {
-        paths
-            .iter()
-            .zip(&formats)
-            .filter(|(_, it)| joinable.contains(it) == wanted)
-            .map(|(path, _)| path.clone())
-            .collect()
-    };
+    let may_join = import::may_join(&formats);
+    let part =
+        |wanted| paths.iter().zip(&may_join).filter(|(_, it)| **it == wanted).map(|(path, _)| path.clone()).collect();
     (part(true), part(false))
 }
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from browsing import browser, page, static_site  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("HIGHWATER", ROOT / "target/release/highwater"))

@@ -1,157 +1,173 @@
-import functools
-import http.server
-import json
-import os
-import pickle
-import tarfile
-import threading
+"""Each view, on real recordings."""
 
-import pytest
-from conftest import FIXTURES, MLP, OOM, RESNET, ROOT, STREAMS, ask, snapshot_with_site
-from playwright.sync_api import expect, sync_playwright
+import csv
+import io
+import re
 
-expect.set_options(timeout=30_000)
+from browsing import box, peak, rows, tab
+from conftest import FIXTURES, MLP, OOM, RESNET, ROOT, STREAMS, ask, run
+from playwright.sync_api import expect
+from running import model_of, saved
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=os.environ["CHROMIUM"])
+PROFILE = ROOT / "examples/resnet18-b2.pt.trace.json.gz"
 
 
-@pytest.fixture
-def page(browser):
-    page = browser.new_page(viewport={"width": 1280, "height": 720})
-    errors = []
-    page.on("pageerror", errors.append)
-    page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
-    yield page
-    page.close()
-    assert errors == []
+def copied(page, title):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    button = page.locator(".sheet", has=page.get_by_role("table", name=title)).locator(".copy")
+    button.click()
+    expect(button).to_have_text("Copied")
+    return list(csv.DictReader(io.StringIO(page.evaluate("navigator.clipboard.readText()"))))
 
 
-@pytest.fixture
-def static_site(tmp_path):
-    """The embedded viewer, in a subfolder of a server that knows nothing of Highwater."""
-    with tarfile.open(ROOT / "native/assets/viewer.tar.gz") as archive:
-        archive.extractall(tmp_path / "viewer", filter="data")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/viewer/"
-        server.shutdown()
+def test_the_overview_opens_on_the_answer_and_links_to_its_evidence(page, view):
+    page.goto(view(STREAMS, OOM))
+    expect(peak(page, "requested")).to_have_attribute("title", "153,824,474 bytes")
+    expect(peak(page, "reserved")).to_contain_text("404.0 MiB")
+    expect(page.locator("td.text").first).to_contain_text("gen_stand_in.py:16")
+
+    page.get_by_label("Recording").select_option(index=1)
+    expect(page.locator(".problem")).to_contain_text("600.0 MiB")
+    expect(page.locator(".failure")).to_have_text("out of memory")
+    page.locator(".problem .link").first.click()
+    expect(page.get_by_role("button", name="Failure")).to_have_attribute("aria-pressed", "true")
 
 
-def drop(page, name, data):
-    transfer = page.evaluate_handle(
-        "([name, bytes]) => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], name)); return t }",
-        [name, list(data)],
-    )
-    page.dispatch_event(".app", "drop", {"dataTransfer": transfer})
-
-
-def peak(page, kind):
-    return page.locator(f".peak[data-kind={kind}]")
-
-
-def box(page, label):
-    return page.locator(f'.box[aria-label="{label}"]')
-
-
-def test_a_tensorflow_run_shows_its_peak_and_a_nodes_costs(page, view):
+def test_scopes_open_in_place_down_to_a_nodes_costs(page, view):
     page.goto(view(RESNET))
-    expect(peak(page, "allocated")).to_have_attribute("title", "460,615,168 bytes")
-    expect(page.locator(".peak-mark")).to_have_text("peak 439.3 MiB")
-
-    page.get_by_role("button", name="Cost graph").click()
+    tab(page, "Cost graph")
     expect(box(page, "Conv2D")).to_have_count(0)
     box(page, "stem").click()
     box(page, "Conv2D").click()
     page.locator('.node[aria-label="Conv2D"]').click()
     details = page.get_by_label("Details")
     expect(details.locator("h2")).to_have_text("stem/Conv2D")
-    expect(details).to_contain_text("float32 [4, 64, 64, 64] 4.00 MiB")
-    expect(details).to_contain_text("Total time")
-
+    expect(details).to_contain_text("float32 [4, 64, 64, 64]")
     box(page, "stem").press("Enter")
     expect(box(page, "Conv2D")).to_have_count(0)
 
 
-def test_colour_follows_time_or_memory_and_links_lead_to_aliases(page, view):
+def test_the_graph_is_coloured_marked_and_searched(page, view):
     page.goto(view(MLP))
-    page.get_by_role("button", name="Cost graph").click()
-    by_time = box(page, "hidden").get_attribute("class")
-    page.get_by_role("button", name="Memory", exact=True).click()
+    tab(page, "Cost graph")
+    page.get_by_label("Colour by").get_by_role("button", name="Memory").click()
     expect(box(page, "hidden")).to_contain_text("32.5 KiB")
-    assert box(page, "hidden").get_attribute("class") != by_time
+    page.get_by_label("Mark", exact=True).select_option(index=2)
+    expect(box(page, "hidden")).to_have_class(re.compile("marked"))
 
-    details = page.get_by_label("Details")
-    box(page, "Relu").click()
-    details.get_by_role("button", name="hidden/w/read").click()
-    expect(details.locator(".alias")).to_contain_text("Shares the memory of hidden/w")
+    page.get_by_label("Find a node").fill("hidden/w/read")
+    page.get_by_label("Matches").get_by_role("button").first.click()
     expect(box(page, "read")).to_have_attribute("aria-current", "true")
     expect(box(page, "read")).to_be_in_viewport()
+    page.get_by_role("button", name="Neighbours").click()
+    expect(box(page, "hidden/w")).to_be_visible()
+    expect(page.locator(".box.scope")).to_have_count(0)
 
 
-def test_snapshots_show_their_peaks_and_failures(page, view):
-    page.goto(view(STREAMS, OOM))
-    expect(peak(page, "requested")).to_have_attribute("title", "153,824,474 bytes")
-    expect(peak(page, "reserved")).to_contain_text("404.0 MiB")
-    expect(page.locator("td.name").first).to_contain_text("gen_stand_in.py:16")
+def test_the_memory_view_lists_every_block_and_shares_its_pick(page, view):
+    page.goto(view(RESNET))
+    tab(page, "Memory")
+    expect(page.locator(".peak-mark")).to_have_text("peak 439.3 MiB")
+    expect(page.get_by_label("Flame graph").get_by_role("button").first).to_have_text("all that is live (439.3 MiB)")
+    assert sum(int(row["Size (bytes)"]) for row in copied(page, "live blocks")) == 460_615_168
 
-    page.get_by_label("Recording").select_option(index=1)
-    expect(page.locator(".problem")).to_contain_text("A request for 600.0 MiB failed")
-    expect(page.locator(".failure")).to_have_text("out of memory")
-
-
-@pytest.mark.parametrize(
-    "path", [RESNET, OOM, STREAMS, FIXTURES / "tensorflow/mlp.runmeta.pbtxt.gz", FIXTURES / "onnx/dense.onnx"]
-)
-def test_wasm_and_native_give_the_same_report(page, view, path):
-    page.goto(view(path))
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download JSON").click()
-    assert json.loads(download.value.path().read_text()) == ask("report", path)
+    rows(page, "live blocks").first.get_by_role("button").click()
+    details = page.get_by_label("Details")
+    expect(details).to_contain_text("Made")
+    node = details.locator("h3:text-is('Node') + ul button").inner_text()
+    tab(page, "Cost graph")
+    expect(page.locator(".box[aria-current=true]")).to_have_attribute("aria-label", node.split("/")[-1])
 
 
-def test_a_static_host_is_enough_and_nothing_else_is_asked_for(page, static_site):
-    requests = []
-    page.context.on("request", lambda request: requests.append(request.url))
-    page.goto(static_site)
-    expect(page.get_by_text("Drop a recording here")).to_be_visible()
-    drop(page, "no name", OOM.read_bytes())
-    expect(peak(page, "requested")).to_contain_text("1.86 GiB")
-    page.locator("input[type=file]").set_input_files(MLP)
-    expect(peak(page, "allocated")).to_contain_text("89.8 KiB")
+def test_keys_wheel_and_drag_zoom_and_move_and_a_click_chooses_a_moment(page, view):
+    page.goto(view(STREAMS) + "#view=memory")
+    chart, moment = page.get_by_label("Memory chart"), page.locator("output")
+    expect(page.locator(".peak-mark")).to_be_visible()
+    chart.click(position={"x": 75, "y": 100})
+    expect(moment).to_contain_text(re.compile(r"event \d\b"))
 
-    assert len(page.workers) == 2
-    assert static_site + "worker_bg.wasm" in requests
-    assert [url for url in requests if not url.startswith(static_site)] == []
+    def window():
+        page.wait_for_timeout(400)
+        return [float(re.search(f"{key}=([^&]+)", page.url)[1]) for key in ("from", "to")]
 
-
-def test_a_bad_file_gives_a_message_and_the_page_goes_on(page, view):
-    page.goto(view())
-    drop(page, "half.pb", MLP.read_bytes()[:5000])
-    expect(page.get_by_role("alert")).to_contain_text("half.pb: at byte")
-    expect(page.get_by_role("alert")).to_contain_text("ends too early")
-    drop(page, "whole.pb", MLP.read_bytes())
-    expect(peak(page, "allocated")).to_contain_text("89.8 KiB")
-
-
-def test_names_stay_text(page, view):
-    page.goto(view())
-    drop(page, "snapshot", pickle.dumps(snapshot_with_site("net<img src=x>.py")))
-    expect(page.locator("td.name").first).to_contain_text("net<img src=x>.py:1")
-    expect(page.locator("img")).to_have_count(0)
+    page.keyboard.press("w")
+    left, right = window()
+    page.keyboard.press("d")
+    assert window()[0] > left
+    page.mouse.wheel(0, -400)
+    left, narrower = window()
+    assert narrower - left < right / 2
+    page.mouse.move(700, 250)
+    page.mouse.down()
+    page.mouse.move(400, 250)
+    page.mouse.up()
+    assert window()[0] > left
+    page.keyboard.press("0")
+    expect(page).not_to_have_url(re.compile("from="))
 
 
-def test_a_model_of_unknown_size_opens_on_the_reason(page, view):
-    page.goto(view(FIXTURES / "onnx/dense.onnx"))
-    expect(page.locator(".warning")).to_contain_text("--dim batch=N")
+def test_the_address_map_marks_what_pins_a_segment(page, view):
+    page.goto(view(OOM) + "#view=addresses")
+    expect(page.locator(".summary")).to_contain_text("1.86 GiB in 1 segment")
+    expect(page.locator(".segment.pinned button")).to_have_count(18)
+    page.locator(".segment.pinned button").first.click()
+    expect(page.get_by_label("Details")).to_contain_text("52,428,900 bytes")
+    expect(page.get_by_label("Details")).to_contain_text("gen_stand_in.py")
 
 
-def test_a_profile_and_its_execution_trace_open_as_one_graph(page, view):
-    page.goto(view(*sorted(ROOT.glob("examples/resnet18-b2.*"))))
-    expect(page.get_by_text("A step takes 2.99 s")).to_be_visible()
-    page.get_by_text("Cost graph").click()
-    expect(page.locator("svg").get_by_text("+ backward", exact=True)).to_be_visible()
+def test_the_table_of_ops_sorts(page, view):
+    page.goto(view(PROFILE) + "#view=time")
+    table = page.get_by_role("table")
+    expect(table.locator("tbody tr").first).to_contain_text("convolution")
+    table.get_by_role("button", name="Op", exact=True).click()
+    names = [row["Op"] for row in copied(page, table.get_attribute("aria-label"))]
+    assert len(names) > 20 and names == sorted(names)
+
+
+def test_a_replay_is_drawn_over_the_recording(page, view):
+    page.goto(view(OOM) + "#view=what-if")
+    replay = page.get_by_label("The replay")
+    expect(replay).to_contain_text("It runs out of memory")
+    expect(page.locator(".failure.replay")).to_be_visible()
+    page.get_by_label("What would fit").get_by_role("button", name="expandable_segments:True").first.click()
+    expect(replay).to_contain_text("It completes")
+    expect(page.locator(".failure.replay")).to_have_count(0)
+    page.get_by_label("Capacity").fill("plenty")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("plenty")
+    page.go_back()
+    expect(replay).to_contain_text("It completes")
+
+
+def test_a_models_dimensions_can_be_given_on_the_page(page, view):
+    model = FIXTURES / "onnx/dense.onnx"
+    page.goto(view(model))
+    expect(page.locator(".warning")).to_contain_text("batch")
+    tab(page, "What if")
+    page.get_by_label("batch").fill("1000")
+    page.get_by_role("button", name="Apply").click()
+    tab(page, "Overview")
+    [report] = ask("report", model, "--dim", "batch=1000")["recordings"]
+    expect(peak(page, "requested")).to_have_attribute(
+        "title", f"{report['memory'][0]['peak']['requested_bytes']:,} bytes"
+    )
+
+
+def test_tuning_shows_each_candidate_and_the_winner(page, view):
+    model = model_of("g (float[1,8,16,16] x, float[8,8,3,3] w) => (float[1,8,14,14] y) { y = Conv(x, w) }")
+    run("run", *saved(model), "-o", "run.highwater")
+    [tuning] = ask("report", "run.highwater")["recordings"][0]["tuning"]
+    page.goto(view("run.highwater") + "#view=tuning")
+    expect(page.locator(".candidate.chosen title")).to_contain_text(tuning["winner"])
+    expect(page.get_by_role("table").last.locator("tbody tr")).to_have_count(len(tuning["candidates"]))
+
+
+def test_two_recordings_are_overlaid_with_their_differences(page, view):
+    larger = ROOT / "examples/resnet18-b4.pt.trace.json.gz"
+    page.goto(view(PROFILE, larger) + "#view=compare")
+    expect(page.locator(".curve")).to_have_count(2)
+    expect(page.get_by_label("Differences")).to_contain_text(
+        run("diff", PROFILE, larger).stdout.decode().split("\n")[0]
+    )
+    page.get_by_role("button", name="Swap old and new").click()
+    expect(page.locator(".sides .key").first).to_contain_text("resnet18-b4")

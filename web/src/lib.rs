@@ -1,9 +1,10 @@
-//! Highwater's viewer. [`page`] draws, [`worker`] reads and analyses, and they share only the messages between them.
+//! Highwater's viewer. [`page`] draws, a worker's [`reader`] reads and analyses, and they share only the questions
+//! between them.
 //!
 //! The crate is internal to the viewer and is no stable interface.
 
 // Leptos's component macro makes its functions public.
 #[allow(unreachable_pub)]
 pub mod page;
-mod protocol;
-pub mod worker;
+mod questions;
+pub mod reader;

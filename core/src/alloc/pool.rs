@@ -192,6 +192,10 @@ impl<D: SubAllocator> Pool<D> {
         }
     }
 
+    pub(crate) fn reserved_bytes(&self) -> u64 {
+        self.supply.stats.reserved_bytes
+    }
+
     /// See [`Stats::clear`].
     pub fn clear_stats(&mut self) {
         self.supply.stats.clear();

@@ -1,7 +1,10 @@
 //! The segments that an allocator holds at a moment, with the blocks and holes in them.
 
+use super::levels::events_until;
 use crate::recording::{AllocationId, DeviceMemory, Event, EventIndex, HeldSegments, Segment};
 use std::collections::BTreeSet;
+
+const CLUSTER_GAP_BYTES: u64 = 32 << 20;
 
 /// A segment, or a run of mapped pages, with its live blocks in order of address.
 pub(crate) struct Occupied {
@@ -39,15 +42,29 @@ impl<'a> AddressMap<'a> {
         Self { memory, applied: 0, segments, blocks: older.map(|(id, block)| (block.address, id)).collect() }
     }
 
+    /// Quicker than advancing, for one moment.
+    pub(crate) fn at(memory: &'a DeviceMemory, moment: Option<EventIndex>) -> Self {
+        let (mut map, applied) = (Self::new(memory), events_until(moment) as usize);
+        memory.events.rows()[..applied].iter().for_each(|event| map.change_segments(*event));
+        let live = memory.allocations.iter().filter(|(_, block)| block.is_live_after(moment));
+        Self { applied, blocks: live.map(|(id, block)| (block.address, id)).collect(), ..map }
+    }
+
+    fn change_segments(&mut self, event: Event) {
+        match event {
+            Event::Reserve(id) => self.segments.add(self.memory.segments[id]),
+            Event::Release(id) => drop(self.segments.cut(&self.memory.segments[id])),
+            _ => {}
+        }
+    }
+
     pub(crate) fn advance_to(&mut self, moment: Option<EventIndex>) {
         let (memory, until) = (self.memory, moment.map_or(0, |event| event.index() + 1));
         for event in memory.events.rows().get(self.applied..until).unwrap_or_default() {
             match *event {
                 Event::Allocate(id) => drop(self.blocks.insert((memory.allocations[id].address, id))),
                 Event::Free(id) => drop(self.blocks.remove(&(memory.allocations[id].address, id))),
-                Event::Reserve(id) => self.segments.add(memory.segments[id]),
-                Event::Release(id) => drop(self.segments.cut(&memory.segments[id])),
-                Event::Oom(_) | Event::EmptyCache => {}
+                other => self.change_segments(other),
             }
         }
         self.applied = self.applied.max(until);
@@ -69,7 +86,26 @@ impl<'a> AddressMap<'a> {
                 _ => runs.push(*segment),
             }
         }
-        let mut blocks = self.blocks.iter().peekable();
+        let occupied = self.occupy(runs);
+        let placed: usize = occupied.iter().map(|it| it.blocks.len()).sum();
+        (placed == self.blocks.len() && !occupied.is_empty()).then_some(occupied)
+    }
+
+    /// For a source without segments: the runs of blocks that lie near one another.
+    pub(crate) fn clusters(&self) -> Vec<Occupied> {
+        let mut runs = Vec::<Segment>::new();
+        for (address, id) in self.blocks.iter().filter_map(|(address, id)| Some(((*address)?, *id))) {
+            let block = Segment::plain(address, self.memory.allocations[id].allocated.max(1));
+            match runs.last_mut().filter(|run| address.saturating_sub(run.end()) <= CLUSTER_GAP_BYTES) {
+                Some(run) => run.bytes = run.bytes.max(block.end() - run.address),
+                None => runs.push(block),
+            }
+        }
+        self.occupy(runs)
+    }
+
+    fn occupy(&self, runs: Vec<Segment>) -> Vec<Occupied> {
+        let mut blocks = self.blocks.iter().skip_while(|(address, _)| address.is_none()).peekable();
         let occupy = |segment: Segment| {
             let mut occupied = Occupied { segment, blocks: Vec::new(), used_bytes: 0, largest_hole_bytes: 0 };
             let mut edge = segment.address;
@@ -85,7 +121,6 @@ impl<'a> AddressMap<'a> {
             occupied.largest_hole_bytes = occupied.largest_hole_bytes.max(segment.end().saturating_sub(edge));
             occupied
         };
-        let occupied: Vec<_> = runs.into_iter().map(occupy).collect();
-        (blocks.next().is_none() && !occupied.is_empty()).then_some(occupied)
+        runs.into_iter().map(occupy).collect()
     }
 }

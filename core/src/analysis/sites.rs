@@ -34,6 +34,19 @@ impl<'a> Sites<'a> {
     }
 }
 
+/// Innermost first, without the framework's and Python's own frames unless there are no others.
+pub(crate) fn telling_frames(recording: &Recording, stack: StackId) -> Vec<Frame> {
+    let author = |frame: &Frame| author(&recording.strings[frame.file], frame.line);
+    let up_to = |last: Author| {
+        recording.stacks.frames(stack).filter(|it| author(it).is_some_and(|author| author <= last)).collect()
+    };
+    [Author::Library, Author::Runtime]
+        .into_iter()
+        .map(up_to)
+        .find(|frames: &Vec<_>| !frames.is_empty())
+        .unwrap_or_default()
+}
+
 pub(crate) fn describe(recording: &Recording, frame: Frame) -> String {
     format!("{}:{}", &recording.strings[frame.file], frame.line)
 }

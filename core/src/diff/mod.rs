@@ -114,10 +114,15 @@ impl Diff {
                 (change.old, change.new) = (change.old.over(old_steps), change.new.over(new_steps));
             }
             // Where only one recording has names, everything would seem to have moved.
-            let has_names = |figures: fn(&Change) -> Figures| {
-                changes.iter().any(|it| it.name.is_some() && figures(it) != Figures::default())
+            let named_share = |figures: fn(&Change) -> Figures| {
+                let weight = |it: &Change| {
+                    figures(it).allocations as f64 + figures(it).calls as f64 + 1e-9 * figures(it).peak_bytes as f64
+                };
+                let named: f64 = changes.iter().filter(|it| it.name.is_some()).map(weight).sum();
+                named / changes.iter().map(weight).sum::<f64>().max(f64::MIN_POSITIVE)
             };
-            if !(has_names(|change| change.old) && has_names(|change| change.new)) {
+            let (old_share, new_share) = (named_share(|change| change.old), named_share(|change| change.new));
+            if old_share.min(new_share) <= old_share.max(new_share) / 10.0 {
                 return Vec::new();
             }
             changes.retain(|change| change.old != change.new);

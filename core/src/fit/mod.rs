@@ -8,7 +8,7 @@ use crate::alloc::{Policy, PytorchSettings};
 use crate::analysis::holders;
 use crate::analysis::levels::levels;
 use crate::analysis::origins::Device;
-use crate::recording::{Event, EventIndex};
+use crate::recording::{DeviceMemory, Event, EventIndex};
 use crate::replay::{Fidelity, Outcome, Setup, Trace};
 use crate::report::RoleShare;
 use crate::{Basis, Recording, Warning};
@@ -92,15 +92,13 @@ impl Fit {
         let (trace, device) =
             Trace::of(recording, device).zip(Device::of(recording, device)).ok_or(FitError::NoMemory)?;
         let (memory, policy) = (device.memory, recording.likely_policy());
-        let (mut needed, mut recorded_capacity_bytes) = ((0, None::<EventIndex>, 0), None);
+        let (mut needed, recorded_capacity_bytes) = ((0, None::<EventIndex>, 0), room_at_failure(memory));
         for (moment, level) in levels(memory) {
             let oom = moment.and_then(|at| {
                 if let Event::Oom(index) = memory.events[at] { memory.ooms.get(index as usize) } else { None }
             });
             let bytes = level.requested + oom.map_or(0, |oom| oom.requested);
             needed = if bytes > needed.0 { (bytes, moment, bytes - level.requested) } else { needed };
-            recorded_capacity_bytes =
-                recorded_capacity_bytes.or(oom.and_then(|oom| Some(level.reserved + oom.device_free?)));
         }
         let capacity_bytes = capacity_bytes.or(recorded_capacity_bytes).ok_or(FitError::NoCapacity)?;
 
@@ -154,6 +152,12 @@ impl Fit {
             warnings,
         })
     }
+}
+
+/// What the allocator held when it first ran out, and what the device had free.
+pub(crate) fn room_at_failure(memory: &DeviceMemory) -> Option<u64> {
+    let (failure, free) = memory.failures().find_map(|(at, oom)| Some((at, oom.device_free?)))?;
+    levels(memory).find(|(moment, _)| *moment == Some(failure)).map(|(_, level)| level.reserved + free)
 }
 
 /// Each differs from the recorded settings in one, and keeps the others; then come the defaults.

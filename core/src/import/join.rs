@@ -10,6 +10,14 @@ use hashbrown::HashMap;
 pub const PAIRS: &[[Format; 2]] =
     &[[Format::Kineto, Format::ExecutionTrace], [Format::OnnxruntimeProfile, Format::Onnx]];
 
+/// For each of several files, by its format, whether it may have a partner among the others.
+#[doc(hidden)]
+pub fn may_join(formats: &[Option<Format>]) -> Vec<bool> {
+    let complete = PAIRS.iter().filter(|pair| pair.iter().all(|format| formats.contains(&Some(*format))));
+    let joinable: Vec<_> = complete.flatten().copied().map(Some).collect();
+    formats.iter().map(|format| joinable.contains(format)).collect()
+}
+
 /// Joins each Kineto trace with its Execution Trace, and each ONNX Runtime profile with its model. The others, and the
 /// order, stay as they are.
 pub fn join(mut recordings: Vec<Recording>) -> Vec<Recording> {
@@ -146,5 +154,5 @@ fn add_model(timed: &mut Recording, model: &Recording, pairs: &HashMap<usize, No
             format!("{count} nodes that ran are not in the model, as happens when ONNX Runtime optimises it. They have no edges.")
         });
     }
-    (timed.graph, timed.model_costs) = (Graph::new(nodes).ok(), model.model_costs);
+    (timed.graph, timed.model_costs, timed.dims) = (Graph::new(nodes).ok(), model.model_costs, model.dims.clone());
 }

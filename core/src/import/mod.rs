@@ -22,7 +22,7 @@ mod traces;
 mod xla;
 
 pub use error::{Cause, ImportError, Place};
-pub use join::{PAIRS, join};
+pub use join::{PAIRS, join, may_join};
 pub(crate) use tensorflow::GraphFile;
 
 use crate::{Format, Recording};

@@ -63,6 +63,11 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// Of which no more is known than where it is.
+    pub(crate) fn plain(address: u64, bytes: u64) -> Self {
+        Self { address, bytes, stream: 0, expandable: false, small: None, private: false, stack: None }
+    }
+
     pub(crate) fn end(&self) -> u64 {
         self.address.saturating_add(self.bytes)
     }

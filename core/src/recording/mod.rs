@@ -30,6 +30,7 @@ use crate::table::Table;
 use crate::tune::Tuning;
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// The kind of file that a recording was read from.
@@ -154,9 +155,12 @@ pub struct Recording {
     pub(crate) tensor_census: Option<TensorCensus>,
     pub(crate) joinable: Joinable,
     pub(crate) model_costs: Option<ModelCosts>,
+    /// A model's named input dimensions, with the sizes that they were given.
+    pub(crate) dims: BTreeMap<String, Option<u64>>,
     pub(crate) tuning: Vec<Tuning>,
     pub(crate) warnings: Warnings,
     pub(crate) contexts: Derived<Contexts>,
+    pub(crate) spans_end_ns: Derived<u64>,
 }
 
 impl Recording {
@@ -180,9 +184,11 @@ impl Recording {
             tensor_census: None,
             joinable: Joinable::Nothing,
             model_costs: None,
+            dims: BTreeMap::new(),
             tuning: Vec::new(),
             warnings: Warnings::default(),
             contexts: Derived::default(),
+            spans_end_ns: Derived::default(),
         }
     }
 
@@ -246,9 +252,13 @@ impl Recording {
         self.contexts.get_or_init(|| Contexts::of(self))
     }
 
+    pub(crate) fn spans_end_ns(&self) -> u64 {
+        *self.spans_end_ns.get_or_init(|| self.spans.iter().map(Span::end_ns).max().unwrap_or(0))
+    }
+
     /// To be called on changing a recording that may have been analysed.
     pub(crate) fn forget_derived(&mut self) {
-        self.contexts = Derived::default();
+        (self.contexts, self.spans_end_ns) = Default::default();
         self.memory.iter_mut().for_each(|memory| memory.attribution = Derived::default());
     }
 

@@ -18,6 +18,10 @@ impl Strings {
         self.texts.rows()
     }
 
+    pub(crate) fn find(&self, text: &str) -> Option<Symbol> {
+        self.lookup.find(self.hasher.hash_one(text), |symbol| &self[*symbol] == text).copied()
+    }
+
     pub(crate) fn intern(&mut self, text: &str) -> Symbol {
         let Self { texts, lookup, hasher } = self;
         let hash = hasher.hash_one(text);

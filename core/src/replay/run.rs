@@ -145,7 +145,12 @@ impl Trace {
     ///
     /// PyTorch's allocator starts from the recorded segments, unless they do not fit or `expandable_segments` differs.
     pub fn replay(&self, setup: &Setup) -> Outcome {
-        self.finish(Run::start(self, setup))
+        self.replay_watching(setup, |_, _| {})
+    }
+
+    /// `watch` is told how many of the recording's events have happened, and the bytes reserved by then.
+    pub(crate) fn replay_watching(&self, setup: &Setup, watch: impl FnMut(usize, u64)) -> Outcome {
+        self.finish(Run::start(self, setup), watch)
     }
 
     /// Says so if a replay cannot start from the recorded segments, which makes any allocator look better.
@@ -155,7 +160,8 @@ impl Trace {
             return None;
         }
         let as_recorded = Setup::new(self.recorded_policy()?);
-        let fair = self.finish(Run::with(self, &as_recorded, as_recorded.pool(), Vec::new())).peak.reserved_bytes?;
+        let fair =
+            self.finish(Run::with(self, &as_recorded, as_recorded.pool(), Vec::new()), |_, _| {}).peak.reserved_bytes?;
         let message = format!(
             "On {}, the replay cannot start from the recorded segments, so older blocks are allocated anew, without \
              their fragmentation. Started that way, the recorded allocator reserves {}, not the recorded {}.",
@@ -166,9 +172,14 @@ impl Trace {
         Some(Warning::new("fresh-start", message))
     }
 
-    fn finish(&self, mut run: Run) -> Outcome {
+    fn finish(&self, mut run: Run, mut watch: impl FnMut(usize, u64)) -> Outcome {
         let from_recorded_segments = run.pool.stats().reserved_bytes > 0;
-        let failed = self.steps.iter().enumerate().skip(run.skipped).find(|(_, step)| run.apply(**step).is_err());
+        watch(0, run.pool.reserved_bytes());
+        let failed = self.steps.iter().enumerate().skip(run.skipped).find(|(at, step)| {
+            let result = run.apply(**step);
+            watch(self.events_by(*at), run.pool.reserved_bytes());
+            result.is_err()
+        });
         let stats = run.pool.stats();
         let failure = |(_, step): (usize, &Step)| Failure {
             requested_bytes: if let Step::Allocate { bytes, .. } = step { *bytes } else { 0 },

@@ -58,6 +58,8 @@ pub(super) struct Recorded {
 #[derive(Debug, Clone)]
 pub struct Trace {
     pub(super) steps: Vec<Step>,
+    /// By step, how many of the recording's events have happened.
+    events: Vec<u32>,
     pub(super) slots: u32,
     /// How many steps are blocks older than the recording. They take the first slots.
     pub(super) prologue: usize,
@@ -87,7 +89,10 @@ impl Trace {
         let mut slots: HashMap<_, _> =
             older.iter().map(|(id, block)| (*id, builder.allocate(size(*id), block.stream))).collect();
 
-        for (event, level) in levels(memory).filter_map(|(moment, level)| Some((memory.events[moment?], level))) {
+        let mut events = vec![0; builder.steps.len()];
+        for (count, (event, level)) in
+            (1..).zip(levels(memory).filter_map(|(moment, level)| Some((memory.events[moment?], level))))
+        {
             match event {
                 Event::Allocate(id) => {
                     let block = &memory.allocations[id];
@@ -105,21 +110,27 @@ impl Trace {
                 Event::Release(id) => drop(builder.release.get_or_insert(memory.segments[id].stack)),
                 Event::EmptyCache => builder.steps.push(Step::EmptyCache),
             }
+            events.resize(builder.steps.len(), count);
         }
         builder.empty_cache_if_released();
 
+        events.resize(builder.steps.len(), memory.events.len() as u32);
         let recorded = settings.map(|settings| Recorded {
             settings,
             start: layout(memory, older.iter().map(|(_, block)| *block)),
             answers: builder.answers,
             peak_reserved_bytes: peak(memory).1.reserved,
         });
-        Some(Self { steps: builder.steps, slots: builder.slots, prologue: older.len(), recorded })
+        Some(Self { steps: builder.steps, events, slots: builder.slots, prologue: older.len(), recorded })
     }
 
     /// The events. [`Outcome::oom_event`](super::Outcome::oom_event) is a position in this list.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    pub(crate) fn events_by(&self, step: usize) -> usize {
+        self.events[step] as usize
     }
 
     /// One more than the highest slot.

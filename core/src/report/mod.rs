@@ -102,6 +102,16 @@ impl Report {
         let urgency = |(_, memory): &(usize, &Memory)| (!memory.ooms.is_empty(), memory.peak.in_use());
         self.memory.iter().enumerate().rev().max_by_key(urgency).map(|(position, _)| position)
     }
+
+    /// The position of the device with this name, or else of the main one if there is any.
+    #[doc(hidden)]
+    pub fn choose_device(&self, name: Option<&str>) -> Result<Option<usize>, String> {
+        let Some(name) = name else { return Ok(self.main_device()) };
+        let names: Vec<&str> = self.memory.iter().map(|memory| memory.device.as_str()).collect();
+        let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        let found = names.iter().position(|device| *device == name);
+        found.map(Some).ok_or_else(|| format!("{}: no device {name}; it has {known}", self.file))
+    }
 }
 
 fn too_small(memory: &[Memory], options: &Options) -> Option<Warning> {

@@ -1,5 +1,6 @@
 //! A comparison in words, so that the terminal, Markdown and the page say the same.
 
+use super::{Cell, Sheet, Unit};
 use crate::diff::{Change, Diff, Figures, Side};
 use crate::units::{format_bytes, format_count, format_ns, short_path};
 
@@ -11,7 +12,7 @@ pub struct Changes {
     pub hidden: usize,
 }
 
-pub fn signed(old: u64, new: u64, format: fn(u64) -> String) -> String {
+pub fn signed(old: u64, new: u64, format: impl Fn(u64) -> String) -> String {
     match new.cmp(&old) {
         std::cmp::Ordering::Equal => String::new(),
         order => format!("{}{}", if order.is_gt() { '+' } else { '-' }, format(old.abs_diff(new))),
@@ -63,15 +64,44 @@ pub fn tables(diff: &Diff, limit: usize) -> Vec<Changes> {
         let differs = |(_, figure, _): &&Column| shown.iter().any(|change| figure(&change.old) != figure(&change.new));
         let columns: Vec<_> = columns.iter().filter(differs).collect();
         let row = |change: &Change| {
-            let name =
-                change.name.as_deref().map_or("(none)", |name| if heading == "Line" { short_path(name) } else { name });
             let figures =
                 columns.iter().map(|(_, figure, format)| signed(figure(&change.old), figure(&change.new), *format));
-            figures.chain([name.to_owned()]).collect()
+            figures.chain([name(heading, change).to_owned()]).collect()
         };
         let headings = columns.iter().map(|(heading, ..)| *heading).chain([heading]).collect();
         Changes { headings, rows: shown.iter().map(row).collect(), hidden: changes.len() - shown.len() }
     };
+    groups(diff).map(table).collect()
+}
+
+fn groups(diff: &Diff) -> impl Iterator<Item = (&'static str, &Vec<Change>)> {
     let all = [("Role", &diff.roles), ("Line", &diff.lines), ("Module", &diff.modules), ("Op", &diff.ops)];
-    all.into_iter().filter(|(.., changes)| !changes.is_empty()).map(table).collect()
+    all.into_iter().filter(|(.., changes)| !changes.is_empty())
+}
+
+fn name<'a>(heading: &str, change: &'a Change) -> &'a str {
+    change.name.as_deref().map_or("(none)", |name| if heading == "Line" { short_path(name) } else { name })
+}
+
+/// The same as [`tables`], with every row.
+pub(super) fn sheets(diff: &Diff) -> Vec<Sheet> {
+    let sheet = |(heading, changes): (&str, &Vec<Change>)| {
+        let row = |change: &Change| {
+            let cell = |unit, figure: fn(&Figures) -> u64| match (figure(&change.old), figure(&change.new)) {
+                (old, new) if old == new => Cell::Empty,
+                (old, new) => Cell::Change(unit, old, new),
+            };
+            let cells = [
+                Cell::Short(name(heading, change).to_owned(), change.name.clone().unwrap_or_default()),
+                cell(Unit::Bytes, |it| it.peak_bytes),
+                cell(Unit::Count, |it| it.allocations),
+                cell(Unit::Ns, |it| it.time_ns),
+                cell(Unit::Count, |it| it.calls),
+            ];
+            (cells, None)
+        };
+        let headings = [heading, "At the peak", "Allocations", "Time", "Calls"];
+        Sheet::new(format!("Changes by {}", heading.to_lowercase()), headings, changes.iter().map(row))
+    };
+    groups(diff).map(sheet).collect()
 }

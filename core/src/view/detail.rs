@@ -1,162 +1,244 @@
-//! All that is known of one node or scope.
+//! All that is known of the picked thing, and what it is in each view.
 
-use super::scene::GraphView;
-use super::scopes::Item;
+use super::lanes::{Lanes, SPAN_KINDS, is_on_gpu, launched_by, track_name};
+use super::op_costs::span_target;
+use super::{Axis, Item, Link, Tab, Target, Thing};
 use crate::Recording;
-use crate::graph::{Graph, NodeId, Port};
-use crate::units::{format_bytes, format_count, format_ns};
+use crate::analysis::holders;
+use crate::analysis::levels::events_until;
+use crate::analysis::origins::Device;
+use crate::graph::NodeId;
+use crate::recording::{AllocationId, EventIndex, SpanKind, StackId};
+use crate::units::{format_bytes, format_count, format_ns, format_plural};
 use serde::{Deserialize, Serialize};
 
-const MAX_LINKS: usize = 50;
+pub(super) const MAX_LINKS: usize = 50;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
-    pub item: Item,
+    /// As in "Block".
+    pub kind: String,
     pub name: String,
-    /// The scopes that must be open for it to show.
-    pub ancestors: Vec<u32>,
     pub facts: Vec<(String, String)>,
-    pub outputs: Vec<OutputDetail>,
-    /// Titled lists of other nodes.
-    pub links: Vec<(String, Vec<Link>)>,
+    pub lists: Vec<(String, Vec<Link>)>,
+    /// Each frame's function and place, innermost first.
+    pub stack: Vec<(String, String)>,
+    pub focus: Focus,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputDetail {
-    /// As in "float32 [4, 64]".
-    pub tensor: String,
-    pub size: String,
-    /// The input whose memory it shares.
-    pub alias: Option<Link>,
+/// What each view lights up.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Focus {
+    pub item: Option<Item>,
+    /// The scopes that must be open for the item to show.
+    pub ancestors: Vec<u32>,
+    pub span: Option<usize>,
+    /// A device, and blocks of it.
+    pub blocks: (usize, Vec<u32>),
+    during_events: Option<[u64; 2]>,
+    during_ns: Option<[u64; 2]>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    pub item: Item,
-    pub name: String,
-    pub note: String,
+impl Focus {
+    /// A block's life, or a run's time.
+    pub fn during(&self, axis: Axis, device: usize) -> Option<[f64; 2]> {
+        let extent =
+            if axis == Axis::Time { self.during_ns } else { self.during_events.filter(|_| device == self.blocks.0) };
+        extent.map(|ends| ends.map(|end| end as f64))
+    }
 }
 
-impl GraphView {
-    pub fn detail(&self, recording: &Recording, item: Item) -> Option<Detail> {
-        // A weight has no box, but a link leads to it.
-        let exists = |graph: &&Graph| {
-            if let Item::Node(id) = item { graph.get(NodeId(id)).is_some() } else { self.scopes.contains(item) }
+impl Detail {
+    pub(super) fn new(kind: &str, name: impl Into<String>) -> Self {
+        Self { kind: kind.to_owned(), name: name.into(), ..Self::default() }
+    }
+
+    pub(super) fn fact(&mut self, name: &str, value: impl Into<Option<String>>) {
+        self.facts.extend(value.into().filter(|value| !value.is_empty()).map(|value| (name.to_owned(), value)));
+    }
+
+    pub(super) fn list(&mut self, title: &str, links: impl IntoIterator<Item = Link>) {
+        let mut links = links.into_iter();
+        let shown: Vec<_> = links.by_ref().take(MAX_LINKS).collect();
+        let title = match links.count() {
+            0 => title.to_owned(),
+            more => format!("{title} (the first {MAX_LINKS} of {})", format_count((MAX_LINKS + more) as u64)),
         };
-        let graph = recording.graph().filter(exists)?;
-        let ancestors = self.scopes.ancestors(item).collect();
-        let mut detail = Detail { item, name: String::new(), ancestors, facts: vec![], outputs: vec![], links: vec![] };
-        match item {
-            Item::Node(id) => self.describe_node(graph, NodeId(id), &mut detail),
-            Item::Scope(id) => self.describe_scope(graph, id, &mut detail),
-        }
-        if !recording.has_every_execution {
-            detail.facts.retain(|(name, _)| name != "Runs");
-            detail
-                .facts
-                .iter_mut()
-                .filter(|(name, _)| name == "Total time")
-                .for_each(|(name, _)| *name = "Time, longest runs".to_owned());
-        }
-        detail.facts.retain(|(_, value)| !value.is_empty());
-        detail.links.retain(|(_, links)| !links.is_empty());
+        self.lists.extend((!shown.is_empty()).then_some((title, shown)));
+    }
+
+    fn set_stack(&mut self, recording: &Recording, stack: Option<StackId>) {
+        let frames = stack.into_iter().flat_map(|stack| recording.stacks.frames(stack));
+        let frame = |frame: crate::recording::Frame| {
+            (recording.strings[frame.function].to_owned(), crate::analysis::sites::describe(recording, frame))
+        };
+        self.stack = frames.take(500).map(frame).collect();
+    }
+
+    fn set_node(&mut self, recording: &Recording, node: Option<NodeId>) {
+        let Some((node, graph)) = node.zip(recording.graph()) else { return };
+        let item = Item::Node(node.0);
+        self.focus.item = Some(item);
+        self.list(
+            "Node",
+            [Link::new(&graph[node].name, "", Target { thing: Some(Thing::Box(item)), ..Target::tab(Tab::Graph) })],
+        );
+    }
+
+    fn set_span(&mut self, recording: &Recording, device: usize, id: usize) {
+        let (span, memory) = (&recording.spans[id], recording.memory.get(device));
+        let during = [span.start_ns, span.end_ns()];
+        let until = |times: &[u64]| during.map(|ns| times.partition_point(|time| *time <= ns) as u64);
+        (self.focus.span, self.focus.during_ns, self.focus.blocks.0) = (Some(id), Some(during), device);
+        self.focus.during_events =
+            memory.filter(|memory| !memory.times_ns.is_empty()).map(|memory| until(&memory.times_ns));
+    }
+
+    pub(super) fn of_block(device: Device, number: usize, id: u32) -> Option<Self> {
+        let (recording, memory) = (device.recording, device.memory);
+        let (allocation, id) = (memory.allocations.rows().get(id as usize)?, AllocationId::from_index(id as usize));
+        let block = holders::block(device, id);
+        let mut detail = Self::new(if allocation.is_lump { "Blocks" } else { "Block" }, format_bytes(block.bytes));
+        let exact = |bytes| format_plural(bytes, "byte");
+        detail.fact("Requested", memory.requested_basis.map(|_| exact(allocation.requested)));
+        detail.fact("Allocated", memory.allocated_basis.map(|_| exact(allocation.allocated)));
+        let annotation = allocation.annotation.map(|id| &recording.annotations[id]);
+        let shape = annotation.and_then(|it| it.shape.as_ref()).map(ToString::to_string);
+        let tensor =
+            block.dtype.into_iter().chain(shape).chain(block.region).reduce(|all, next| format!("{all} {next}"));
+        detail.fact("Tensor", tensor.or_else(|| output_of_size(recording, allocation.node?, allocation.requested)));
+        detail.fact("Role", format!("{}: {}", block.role, device.clue(id).reason()));
+        detail.fact("Line", block.site);
+        detail.fact("Module", block.module);
+        detail.fact("Op", block.op);
+        let address = allocation.address.map(|address| format!("{address:#x} on {}", memory.device));
+        detail.fact("Address", address);
+        detail.fact("Stream", (block.stream > 0).then(|| block.stream.to_string()));
+
+        let time = |event: Option<EventIndex>| memory.time_ns(Some(event?));
+        let when = |event: EventIndex| {
+            let clock = time(Some(event)).map(|ns| format!("{}, ", format_ns(ns))).unwrap_or_default();
+            format!("{clock}event {}", format_count(events_until(Some(event))))
+        };
+        let (born, died) = (allocation.born, allocation.died);
+        detail.fact("Made", born.map_or("before the recording".to_owned(), when));
+        detail.fact("Freed", died.map_or("not in the recording".to_owned(), when));
+        detail.fact("Lifetime", time(born).zip(time(died)).map(|(born, died)| format_ns(died.saturating_sub(born))));
+        detail.set_node(recording, allocation.node);
+        let at = |tab| Target::moment(tab, number, events_until(born));
+        let span = allocation.node.and_then(|node| run_of(recording, node, time(born)));
+        let running =
+            span.map(|id| Link::new("The op that made it", "", Target { thing: None, ..span_target(recording, id) }));
+        let moments = [
+            Link::new("What is live when it is made", "", at(Tab::Memory)),
+            Link::new("Where it lies", "", at(Tab::Addresses)),
+        ];
+        detail.list("Show", moments.into_iter().take(1 + usize::from(allocation.address.is_some())).chain(running));
+        detail.set_stack(recording, allocation.stack);
+
+        detail.focus.span = span;
+        detail.focus.blocks = (number, vec![id.index() as u32]);
+        detail.focus.during_events =
+            Some([events_until(born), died.map_or(memory.events.len() as u64 + 1, |at| events_until(Some(at)))]);
+        detail.focus.during_ns = memory.duration_ns().map(|end| [time(born).unwrap_or(0), time(died).unwrap_or(end)]);
         Some(detail)
     }
 
-    /// The whole graph's costliest nodes, as a place to start.
-    pub fn overview(&self, recording: &Recording) -> Option<Detail> {
-        let detail = self.detail(recording, Item::Scope(self.scopes.root()))?;
-        Some(Detail { name: "Whole graph".to_owned(), ..detail })
-    }
+    pub(super) fn of_span(recording: &Recording, lanes: &Lanes, device: usize, id: usize) -> Option<Self> {
+        let (spans, span) = (&recording.spans, recording.spans.get(id)?);
+        let mut detail = Self::new(SPAN_KINDS[span.kind as usize], &recording.strings[span.name]);
+        detail.fact("Duration", format_ns(span.duration_ns));
+        detail.fact("Self time", (span.self_ns != span.duration_ns).then(|| format_ns(span.self_ns)));
+        detail.fact("Start", format_ns(span.start_ns));
+        detail.fact("On", track_name(recording, span));
+        detail.fact("Step", span.is_warm_up.then(|| "warm-up".to_owned()));
 
-    fn describe_scope(&self, graph: &Graph, scope: u32, detail: &mut Detail) {
-        let totals = self.totals[&detail.item];
-        detail.name.clone_from(&self.scopes.scopes[scope as usize].path);
-        if detail.name.is_empty() {
-            detail.name = self.scopes.label(detail.item).to_owned();
-        }
-        detail.facts = facts([
-            ("Nodes", format_count(totals.nodes)),
-            ("Total time", totals.time_ns.map(format_ns).unwrap_or_default()),
-            ("Outputs and scratch", totals.bytes.map(format_bytes).unwrap_or_default()),
-        ]);
-        let inside =
-            graph.ops().map(|(id, _)| id).filter(|id| self.scopes.ancestors(Item::Node(id.0)).any(|s| s == scope));
-        let inside: Vec<_> = inside.map(|id| (id, self.totals[&Item::Node(id.0)])).collect();
-        let top = |amount: fn(&super::Totals) -> u64, format: fn(u64) -> String| {
-            let mut ranked: Vec<_> = inside.iter().filter(|(_, totals)| amount(totals) > 0).collect();
-            ranked.sort_by_key(|(_, totals)| std::cmp::Reverse(amount(totals)));
-            ranked.iter().take(5).map(|(id, totals)| link(graph, *id, format(amount(totals)))).collect()
+        let origin = span.link.map(|link| link.index());
+        let launch = origin.filter(|_| is_on_gpu(span));
+        detail.fact("After its launch", launch.map(|at| format_ns(span.start_ns.saturating_sub(spans[at].start_ns))));
+        let link = |at: usize| {
+            Link::new(&recording.strings[spans[at].name], format_ns(spans[at].duration_ns), span_target(recording, at))
         };
-        detail.links = vec![
-            ("Most time".to_owned(), top(|totals| totals.time_ns.unwrap_or(0), format_ns)),
-            ("Most memory".to_owned(), top(|totals| totals.bytes.unwrap_or(0), format_bytes)),
-        ];
-    }
+        let outer = lanes.outermost_op(spans, launch.unwrap_or(id)).filter(|_| !recording.tracks.is_empty());
+        detail.list(if launch.is_some() { "Launched by" } else { "Its forward op" }, origin.map(link));
+        detail.list("Launches", launched_by(spans, id).map(link));
+        detail.list("Part of", outer.map(link));
 
-    fn describe_node(&self, graph: &Graph, id: NodeId, detail: &mut Detail) {
-        let node = &graph[id];
-        detail.name.clone_from(&node.name);
-        let ran = self.costs.node(id).filter(|cost| cost.count() > 0);
-        let repeated = ran.filter(|cost| cost.count() > 1);
-        let time = |ns: Option<f64>| ns.map(|ns| format_ns(ns as u64)).unwrap_or_default();
-        let size = |bytes: Option<u64>| bytes.filter(|bytes| *bytes > 0).map(format_bytes).unwrap_or_default();
-        detail.facts = facts([
-            ("Op", node.op.clone()),
-            ("Device", node.device.rsplit("/device:").next().unwrap_or_default().to_owned()),
-            ("Runs", ran.map_or("none recorded".to_owned(), |cost| format_count(cost.count()))),
-            ("Total time", ran.map(|cost| format_ns(cost.total_ns())).unwrap_or_default()),
-            ("Mean time", time(repeated.and_then(|cost| cost.mean_ns()))),
-            ("Spread", time(repeated.and_then(|cost| cost.spread_ns()))),
-            ("Longest", time(repeated.map(|cost| cost.max_ns() as f64))),
-            ("Scratch", size(ran.map(|cost| cost.temporary_bytes()))),
-            ("Persistent", size(ran.map(|cost| cost.persistent_bytes()))),
-        ]);
-
-        let output = |slot: u32| {
-            let port = Port { node: id, slot };
-            let size = match (self.max_bytes(port).map(format_bytes), ran) {
-                (Some(bytes), Some(_)) => bytes,
-                (Some(bytes), None) => format!("at least {bytes}"),
-                (None, _) => "size unknown".to_owned(),
+        let run = |at: usize| {
+            let is_it = |(node, run): &&(NodeId, crate::cost::Execution)| {
+                let is_named_so =
+                    || recording.graph().is_some_and(|graph| graph[*node].op == recording.strings[spans[at].name]);
+                run.start_ns == Some(spans[at].start_ns) && (is_on_gpu(&spans[at]) || is_named_so())
             };
-            let alias = self.costs.aliased_input(graph, port);
-            let alias = alias.map(|input| link(graph, node.inputs[input].node, format!("input {input}")));
-            OutputDetail { tensor: self.tensor(graph, port), size, alias }
+            let own = spans[at].node.map(|node| (NodeId(node.index() as u32), None));
+            own.or_else(|| recording.executions.iter().find(is_it).map(|(node, run)| (*node, run.stack)))
         };
-        detail.outputs = (0..node.outputs.len().min(MAX_LINKS) as u32).map(output).collect();
-
-        let inputs = node.inputs.iter().map(|port| link(graph, port.node, self.tensor(graph, *port)));
-        let waits = node.control_inputs.iter().filter(|source| self.scopes.contains(Item::Node(source.0)));
-        let readers = graph.ops().filter(|(_, other)| other.inputs.iter().any(|port| port.node == id));
-        detail.links = vec![
-            capped("Inputs", inputs),
-            capped("Waits for", waits.map(|source| link(graph, *source, String::new()))),
-            capped("Read by", readers.map(|(reader, other)| link(graph, reader, other.op.clone()))),
-        ];
+        let mut relatives = [outer, launch, Some(id)].into_iter().flatten().chain(launched_by(spans, id).take(1));
+        let (node, stack) = relatives.find_map(run).unzip();
+        detail.set_node(recording, node);
+        detail.set_stack(recording, stack.flatten());
+        detail.set_span(recording, device, id);
+        detail.add_blocks(recording, device, node);
+        Some(detail)
     }
 
-    fn tensor(&self, graph: &Graph, port: Port) -> String {
-        let declared = &graph[port.node].outputs[port.slot as usize];
-        let seen = self.costs.node(port.node).and_then(|cost| cost.output(port.slot));
-        let dtype = declared.dtype.or(seen.and_then(|seen| seen.dtype)).map(|dtype| dtype.to_string());
-        let shape = seen.and_then(|seen| seen.shape.as_ref()).or(declared.shape.as_ref()).map(ToString::to_string);
-        dtype.into_iter().chain(shape).collect::<Vec<_>>().join(" ")
+    /// What a node is in the other views.
+    pub(super) fn add_run(&mut self, recording: &Recording, device: usize, node: NodeId) {
+        if let Some(id) = run_of(recording, node, None) {
+            self.set_span(recording, device, id);
+            let note = format_ns(recording.spans[id].duration_ns);
+            self.list(
+                "Show",
+                [Link::new("Its longest run", note, Target { thing: None, ..span_target(recording, id) })],
+            );
+        }
+        self.add_blocks(recording, device, Some(node));
+        self.set_stack(
+            recording,
+            recording.executions.iter().find(|(id, _)| *id == node).and_then(|(_, run)| run.stack),
+        );
+    }
+
+    fn add_blocks(&mut self, recording: &Recording, device: usize, node: Option<NodeId>) {
+        let Some(memory) = recording.memory.get(device).filter(|_| node.is_some()) else { return };
+        let mut made: Vec<_> = memory.allocations.iter().filter(|(_, block)| block.node == node).collect();
+        made.sort_by_key(|(_, block)| std::cmp::Reverse(block.requested));
+        self.focus.blocks = (device, made.iter().map(|(id, _)| id.index() as u32).collect());
+        let links = made.iter().map(|(id, block)| {
+            let thing = Some(Thing::Block { device: device as u32, id: id.index() as u32 });
+            let target = Target { thing, ..Target::moment(Tab::Memory, device, events_until(block.born)) };
+            Link::new(format_bytes(block.requested), "", target)
+        });
+        self.list("The node's blocks", links);
     }
 }
 
-fn facts<const N: usize>(facts: [(&str, String); N]) -> Vec<(String, String)> {
-    facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+/// The span of a node's last run that starts by `by_ns`, or else of its longest.
+fn run_of(recording: &Recording, node: NodeId, by_ns: Option<u64>) -> Option<usize> {
+    let rank = |start_ns: u64, duration_ns: u64| {
+        by_ns.map_or(Some(duration_ns), |by_ns| (start_ns <= by_ns).then_some(start_ns))
+    };
+    let spans = || recording.spans.iter().enumerate();
+    let own = spans().filter(|(_, span)| span.node.is_some_and(|number| number.index() == node.index()));
+    own.max_by_key(|(_, span)| rank(span.start_ns, span.duration_ns)).map(|(at, _)| at).or_else(|| {
+        let runs = recording.executions.iter().filter(|(id, _)| *id == node);
+        let starts = runs.filter_map(|(_, run)| Some((run.start_ns?, run.duration_ns)));
+        let (start_ns, _) = starts.max_by_key(|(start_ns, duration_ns)| rank(*start_ns, *duration_ns))?;
+        let op = &recording.graph()?[node].op;
+        let together =
+            spans().filter(|(_, span)| span.start_ns == start_ns && (span.kind == SpanKind::Op || is_on_gpu(span)));
+        together.max_by_key(|(_, span)| (recording.strings[span.name] == **op, span.duration_ns)).map(|(at, _)| at)
+    })
 }
 
-fn link(graph: &Graph, node: NodeId, note: String) -> Link {
-    Link { item: Item::Node(node.0), name: graph[node].name.clone(), note }
-}
-
-fn capped(title: &str, mut links: impl Iterator<Item = Link>) -> (String, Vec<Link>) {
-    let shown: Vec<_> = links.by_ref().take(MAX_LINKS).collect();
-    match links.count() {
-        0 => (title.to_owned(), shown),
-        more => (format!("{title} (the first {MAX_LINKS} of {})", MAX_LINKS + more), shown),
-    }
+/// The type and shape of the one output of a node that has this size, if it has just one.
+fn output_of_size(recording: &Recording, node: NodeId, bytes: u64) -> Option<String> {
+    let declared = recording.graph()?[node].outputs.iter().map(|output| (output.dtype, output.shape.as_ref()));
+    let runs = recording.executions.iter().filter(|(id, _)| *id == node);
+    let seen = runs.flat_map(|(_, run)| &run.outputs).map(|output| (output.dtype, output.shape.as_ref()));
+    let tensors = seen.chain(declared).filter_map(|(dtype, shape)| dtype.zip(shape));
+    let mut fitting =
+        tensors.filter(|(dtype, shape)| shape.dims().all(|dim| dim.is_some()) && shape.least_bytes(*dtype) == bytes);
+    let (dtype, shape) = fitting.next()?;
+    fitting.all(|(_, other)| other == shape).then(|| format!("{dtype} {shape}, as the node's output of this size"))
 }

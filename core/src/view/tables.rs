@@ -18,6 +18,8 @@ pub struct Row {
     /// The amount's part of the whole, from 0 to 1.
     pub share: Option<f64>,
     pub count: String,
+    /// That count of blocks or runs.
+    pub number: Option<u64>,
     pub name: String,
     /// The name before it was shortened.
     pub full_name: String,
@@ -27,7 +29,7 @@ pub struct Row {
 impl Row {
     pub(super) fn bytes(bytes: u64, blocks: u64, name: &str) -> Self {
         let count = if blocks > 0 { format_plural(blocks, "block") } else { String::new() };
-        Self { amount: format_bytes(bytes), count, ..Self::time(bytes, name) }
+        Self { amount: format_bytes(bytes), count, number: (blocks > 0).then_some(blocks), ..Self::time(bytes, name) }
     }
 
     pub(super) fn time(ns: u64, name: &str) -> Self {
@@ -37,6 +39,7 @@ impl Row {
             amount: format_ns(ns),
             share: None,
             count: String::new(),
+            number: None,
             name,
             full_name,
             note: String::new(),
@@ -53,6 +56,21 @@ pub enum Grouping {
     Module,
     Line,
     Op,
+}
+
+impl Grouping {
+    pub fn heading(self) -> &'static str {
+        ["Role", "Module", "Line", "Op"][self as usize]
+    }
+}
+
+/// What a sentence of the overview is about.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Graph,
+    Time,
+    CriticalPath,
+    Tuning,
 }
 
 pub struct Peak {
@@ -136,10 +154,16 @@ fn critical_path(report: &Report) -> Option<String> {
 }
 
 /// What is known of a run as a whole, a sentence or two each.
-pub fn overview(report: &Report) -> impl Iterator<Item = String> {
-    [model_costs(report), tensors(report), steps(report), gpu(report), critical_path(report), tuning(report)]
-        .into_iter()
-        .flatten()
+pub fn overview(report: &Report) -> impl Iterator<Item = (Topic, String)> {
+    let sentences = [
+        (Topic::Graph, model_costs(report)),
+        (Topic::Graph, tensors(report)),
+        (Topic::Time, steps(report)),
+        (Topic::Time, gpu(report)),
+        (Topic::CriticalPath, critical_path(report)),
+        (Topic::Tuning, tuning(report)),
+    ];
+    sentences.into_iter().filter_map(|(topic, text)| Some((topic, text?)))
 }
 
 pub fn moment(memory: &Memory, at: Moment) -> String {
@@ -228,6 +252,7 @@ pub fn times(report: &Report) -> Vec<Table> {
     let row = |name: &str, count: Option<u64>, ns, whole: Option<u64>| Row {
         share: whole.and_then(|whole| share(ns, whole)),
         count: count.map_or("longest run".to_owned(), |count| format_plural(count, "run")),
+        number: count,
         ..Row::time(ns, name)
     };
     let kernels =

@@ -1,33 +1,15 @@
-//! Memory over time, one maximum for each column, so that the peak shows however narrow it is.
+//! Memory over time for a terminal, one maximum for each column, so that the peak shows however narrow it is.
 
+use super::Axis;
 use crate::Recording;
 use crate::analysis::levels::{Level, events_until, levels, peak};
 use crate::recording::{Event, EventIndex};
 use crate::report::Bytes;
-use crate::units::{format_count, format_ns};
-use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Axis {
-    Time,
-    Events,
-}
-
-impl Axis {
-    pub fn label(self, position: u64) -> String {
-        match self {
-            Self::Time if position == 0 => "0".to_owned(),
-            Self::Time => format_ns(position),
-            Self::Events => format!("event {}", format_count(position)),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Timeline {
     /// `Events` if time was asked for but the recording has no clock.
     pub axis: Axis,
-    pub has_clock: bool,
     /// The axis runs from 0 to here.
     pub length: u64,
     pub columns: Vec<Bytes>,
@@ -70,7 +52,6 @@ impl Timeline {
         let (peak_moment, top) = peak(memory);
         Some(Self {
             axis,
-            has_clock: memory.duration_ns() > Some(0),
             length,
             columns: maxima.into_iter().map(|level| level.known(memory)).collect(),
             top_bytes: top.requested.max(top.allocated).max(top.reserved),

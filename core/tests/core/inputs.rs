@@ -5,7 +5,7 @@ use flate2::{Compression, read::GzEncoder};
 use highwater_core::export::{Compat, cost_graph};
 use highwater_core::import;
 use highwater_core::report::Report;
-use highwater_core::view::{Axis, GraphView, Timeline};
+use highwater_core::view::{Axis, Explorer, Timeline};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use std::io::{self, Read};
 use wasm_bindgen_test::wasm_bindgen_test;
@@ -99,9 +99,10 @@ fn damaged_files_open_or_are_refused() {
                 );
                 assert!(Timeline::of(&recording, device, Axis::Time, 50).is_none_or(|curve| curve.peak_column < 50));
             }
-            if let Some(view) = GraphView::of(&recording) {
-                assert!(!view.scene(&recording, &[0, 1, 2]).boxes.is_empty());
-                assert!(cost_graph(&[recording], Compat::None).is_ok());
+            let explorer = Explorer::new(recording);
+            if let Some(scene) = explorer.scene(0, vec![0, 1, 2], None) {
+                assert!(!scene.boxes.is_empty());
+                assert!(cost_graph(std::slice::from_ref(explorer.recording()), Compat::None).is_ok());
             }
             opened += 1;
         }

@@ -7,6 +7,7 @@ mod cost_model;
 mod diff;
 mod estimates;
 mod fit;
+mod graph_view;
 mod inputs;
 mod leaks;
 mod memory_types;

@@ -1,11 +1,17 @@
 use crate::pickles::{entry, snapshot};
-use crate::support::{fixture, recording};
-use highwater_core::Recording;
-use highwater_core::view::{Axis, GraphView, Item, Scene, SceneBox, Timeline};
+use crate::support::{Random, assert_says, fixture, recording};
+use highwater_core::view::tables::Grouping;
+use highwater_core::view::{Axis, Cell, Choice, Explorer, Lens, Sheet, SheetRow, Thing, Timeline, Unit, Window};
 use wasm_bindgen_test::wasm_bindgen_test;
 
-fn fully_open(view: &GraphView, recording: &Recording) -> Scene {
-    view.scene(recording, &Vec::from_iter(0..2_000))
+const BY_LINE: Lens = Lens { device: 0, by: Grouping::Line };
+
+fn explore(bytes: impl AsRef<[u8]>) -> Explorer {
+    Explorer::new(recording(bytes))
+}
+
+fn fragmented() -> Explorer {
+    explore(fixture!("../../examples/oom-fragmented.pickle.gz"))
 }
 
 #[wasm_bindgen_test(unsupported = test)]
@@ -20,55 +26,114 @@ fn a_peak_narrower_than_a_column_still_shows() {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
-fn open_or_closed_a_scene_holds_every_node_once_and_no_boxes_overlap() {
-    for bytes in [fixture!("../../examples/resnet50.runmeta.pb.gz"), fixture!("tensorflow/while_cond.runmeta.pb.gz")] {
-        let recording = recording(bytes);
-        let view = GraphView::of(&recording).unwrap();
-        for scene in [view.scene(&recording, &[]), fully_open(&view, &recording)] {
-            let closed: Vec<&SceneBox> = scene.boxes.iter().filter(|each| !each.is_open).collect();
-            assert_eq!(
-                closed.iter().map(|each| each.totals.nodes as usize).sum::<usize>(),
-                recording.graph().unwrap().ops().count()
-            );
-            for (index, a) in closed.iter().enumerate() {
-                assert!(
-                    (0..2).all(|axis| a.corner[axis] > -0.1 && a.corner[axis] + a.size[axis] < scene.size[axis] + 0.1)
-                );
-                for b in &closed[..index] {
-                    assert!((0..2).any(|axis| (a.corner[axis] - b.corner[axis]).abs() >= a.size[axis]), "{a:?} {b:?}");
-                }
-            }
+fn at_any_zoom_each_column_shows_its_fullest_moment() {
+    let (mut random, mut live, mut trace, mut levels) = (Random(8), Vec::new(), Vec::new(), vec![0]);
+    for turn in 0..1_999 {
+        if live.is_empty() || random.below(2) == 0 {
+            live.push((turn << 20, 512 * (1 + random.below(999))));
+            trace.push(entry("alloc", turn << 20, live[live.len() - 1].1));
+        } else {
+            let (address, size) = live.swap_remove(random.index(live.len()));
+            trace.push(entry("free_completed", address, size));
+        }
+        levels.push(live.iter().map(|(_, size)| size).sum::<u64>());
+    }
+    let explorer = explore(snapshot(&[], &trace));
+    for (from, per_column, width) in [(0, 125, 16), (301, 7, 64), (1_900, 1, 32)] {
+        let window = Window { axis: Axis::Events, from: from as f64, to: (from + per_column * width) as f64 };
+        let chart = explorer.chart(BY_LINE, window, width, None).unwrap();
+        let fullest = levels[from..].chunks(per_column).take(width).map(|levels| *levels.iter().max().unwrap());
+        assert_eq!(Vec::from_iter(chart.columns.iter().map(|column| column.in_use())), Vec::from_iter(fullest));
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_peak_shows_on_either_axis_under_every_grouping() {
+    let explorer = explore(fixture!("../../examples/resnet18-b2.pt.trace.json.gz"));
+    let (outline, mut random) = (explorer.outline(), Random(3));
+    for (axis, by) in [(Axis::Time, Grouping::Role), (Axis::Events, Grouping::Module), (Axis::Time, Grouping::Op)] {
+        let (whole, device) = (outline.whole(0, axis), &outline.devices[0]);
+        let (peak, mut window) = (explorer.locate(0, device.peak_at, axis).unwrap().1, whole);
+        for _ in 0..30 {
+            let chart = explorer.chart(Lens { device: 0, by }, window, 50 + random.index(900), None).unwrap();
+            assert_eq!(chart.columns[chart.peak.unwrap()].in_use(), device.peak_bytes, "{window:?}");
+            window = window.zoomed(1.7, window.share(peak), whole);
         }
     }
 }
 
 #[wasm_bindgen_test(unsupported = test)]
-fn scopes_that_form_a_cycle_still_read_in_the_order_of_the_data() {
-    let recording = recording(fixture!("../../examples/resnet50.runmeta.pb.gz"));
-    let scene = GraphView::of(&recording).unwrap().scene(&recording, &[]);
-    let top = |label| scene.boxes.iter().find(|each| each.label == label).unwrap().corner[1];
-    let tops = ["stem", "stage0", "stage3", "out", "gradients", "Momentum"].map(top);
-    assert!(tops.is_sorted_by(|a, b| a < b), "{tops:?}");
+fn a_moments_flame_graph_and_table_hold_every_live_block() {
+    let explorer = explore(fixture!("../../examples/resnet50.runmeta.pb.gz"));
+    let outline = explorer.outline();
+    let (lens, device) =
+        (Lens { device: outline.main_device, by: Grouping::Op }, &outline.devices[outline.main_device]);
+    let instant = explorer.instant(lens, device.peak_at, 0).unwrap();
+    let listed = |sheet: &Sheet| sheet.rows.iter().map(|row| row.cells[1].number().unwrap() as u64).sum::<u64>();
+    assert_eq!([instant.flames[0].bytes, listed(&instant.blocks)], [device.peak_bytes; 2]);
+    let callee = &instant.flames[1];
+    assert_eq!(listed(&explorer.instant(lens, device.peak_at, callee.id).unwrap().blocks), callee.bytes);
 }
 
 #[wasm_bindgen_test(unsupported = test)]
-fn a_long_flat_graph_opens_as_a_few_runs() {
-    let nodes = (1..=3_000).map(|index| format!("node {{ name: 'n{index}' op: 'Neg' input: 'n{}' }}", index - 1));
-    let recording = recording(format!("node {{ name: 'n0' op: 'Const' }} {}", String::from_iter(nodes)));
-    let scene = GraphView::of(&recording).unwrap().scene(&recording, &[]);
-    let labels: Vec<_> = scene.boxes.iter().map(|each| each.label.as_str()).collect();
-    assert_eq!(labels, ["n0 … n899", "n900 … n1799", "n1800 … n2699", "n2700 … n3000"]);
-    assert_eq!(scene.edges.len(), 3);
+fn the_address_map_at_a_failure_marks_the_blocks_that_pin_segments() {
+    let explorer = fragmented();
+    let picture = explorer.addresses(BY_LINE, explorer.outline().devices[0].last_oom_at.unwrap()).unwrap();
+    let pinned: Vec<_> = picture.rows.iter().filter(|row| row.is_pinned).collect();
+    assert!(!pinned.is_empty() && pinned.iter().all(|row| row.used_bytes < row.bytes / 2));
+    assert_eq!(picture.pins.rows.len(), pinned.iter().flat_map(|row| &row.pieces).map(|it| it.blocks.len()).sum::<usize>());
+    for row in &picture.rows {
+        assert!(row.pieces.is_sorted_by(|a, b| a.offset + a.bytes <= b.offset));
+        assert!(row.pieces.iter().all(|piece| piece.offset + piece.bytes <= row.bytes));
+    }
 }
 
 #[wasm_bindgen_test(unsupported = test)]
-fn a_nodes_detail_has_its_shape_and_its_alias() {
-    let recording = recording(fixture!("tensorflow/mlp.runmeta.pb"));
-    let (id, _) = recording.graph().unwrap().ops().find(|(_, node)| node.name == "hidden/w/read").unwrap();
-    let view = GraphView::of(&recording).unwrap();
-    let output = view.detail(&recording, Item::Node(id.0)).unwrap().outputs.remove(0);
-    assert_eq!([output.tensor, output.size, output.alias.unwrap().name], ["float32 [64, 128]", "32.0 KiB", "hidden/w"]);
-    // An alias takes no memory of its own.
-    let scene = fully_open(&view, &recording);
-    assert_eq!(scene.boxes.iter().find(|each| each.item == Item::Node(id.0)).unwrap().totals.bytes, Some(0));
+fn a_replays_curve_stops_where_it_runs_out() {
+    let explorer = fragmented();
+    let (recorded, whole) = (explorer.recorded_choice(0).unwrap(), explorer.outline().whole(0, Axis::Events));
+    let expandable = Choice { conf: "expandable_segments:True".to_owned(), ..recorded.clone() };
+    for (choice, completes) in [(recorded.clone(), false), (expandable, true)] {
+        let verdict = explorer.verdict(0, choice.clone()).unwrap();
+        let chart = explorer.chart(BY_LINE, whole, 200, Some(choice)).unwrap();
+        assert_eq!((verdict.completes, chart.replay_oom.is_none()), (completes, completes));
+        assert!(chart.columns.iter().all(|column| column.replayed <= verdict.capacity_bytes));
+        assert_eq!(chart.replay_oom, chart.ooms.first().copied().filter(|_| !completes));
+    }
+    assert_says(explorer.verdict(0, Choice { capacity: "much".to_owned(), ..recorded }).unwrap_err(), "much");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_lanes_hold_every_span_however_narrow() {
+    let explorer = explore(fixture!("../../examples/resnet50.runmeta.pb.gz"));
+    let whole = explorer.outline().whole(0, Axis::Time);
+    let folded = explorer.bars(whole, 300, Vec::new(), None).lanes;
+    let folded = (0..folded.len()).filter(|at| folded[*at].rows.len() < folded[*at].depth).collect();
+    let lanes = explorer.bars(whole, 300, folded, None).lanes;
+    let spans: u32 = lanes.iter().flat_map(|lane| lane.rows.iter().flatten()).map(|bar| bar.count).sum();
+    assert!(explorer.span_label(spans - 1).is_some() && explorer.span_label(spans).is_none());
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn an_edited_address_asks_about_nothing() {
+    let explorer = fragmented();
+    let whole = explorer.outline().whole(0, Axis::Events);
+    assert_eq!(explorer.chart(Lens { device: 9, ..BY_LINE }, whole, 10, None), None);
+    assert_eq!(explorer.detail(0, Some(Thing::Block { device: 0, id: u32::MAX })), None);
+    assert_eq!(explorer.detail(0, Some(Thing::Span(7))), None);
+    assert_eq!(whole.part(f64::NAN, 3.0), whole);
+    assert_eq!(whole.part(1e30, 2e30), whole);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn no_part_of_a_csv_field_begins_as_a_formula() {
+    let names = ["=1+1", " \t@SUM(A1)", "a,-2;+3", "two\nlines", "x - y"];
+    let row =
+        |name: &str| SheetRow { cells: vec![Cell::Text(name.into()), Cell::Change(Unit::Bytes, 5, 2)], target: None };
+    let sheet =
+        Sheet { title: String::new(), headings: vec!["Name".into(), "Size".into()], rows: names.map(row).into() };
+    assert_eq!(
+        sheet.csv(&sheet.order(None)),
+        "Name,Size (bytes)\n'=1+1,-3\n  '@SUM(A1),-3\n\"a,'-2;'+3\",-3\ntwo lines,-3\nx - y,-3\n"
+    );
 }

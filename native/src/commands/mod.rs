@@ -14,11 +14,11 @@ mod view;
 
 pub(crate) use replay::Replayed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use highwater::exec::GpuDevice;
 use highwater_core::replay::Trace;
 use highwater_core::report::Report;
-use highwater_core::units::parse_size;
+use highwater_core::units::parse_capacity;
 use highwater_core::{Recording, import};
 use std::rc::Rc;
 
@@ -59,12 +59,6 @@ fn parse_dim(text: &str) -> Result<(String, u64), &'static str> {
     let parsed =
         text.rsplit_once('=').and_then(|(name, size)| Some((name.to_owned(), size.parse::<u32>().ok()?.into())));
     parsed.ok_or("write a name and a whole number, as in batch_size=8")
-}
-
-fn parse_capacity(text: &str) -> Result<u64> {
-    let bytes = parse_size(text)?;
-    ensure!(bytes <= 1 << 50, "a device holds at most 1 PiB");
-    Ok(bytes)
 }
 
 impl Dims {
@@ -132,13 +126,8 @@ impl Command {
     }
 }
 
-/// The device with this name, or else the main one if there is any.
 fn choose_device(report: &Report, name: Option<&str>) -> Result<Option<usize>> {
-    let Some(name) = name else { return Ok(report.main_device()) };
-    let names: Vec<&str> = report.memory.iter().map(|memory| memory.device.as_str()).collect();
-    let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-    let found = names.iter().position(|device| *device == name);
-    found.map(Some).with_context(|| format!("{}: no device {name}; it has {known}", report.file))
+    report.choose_device(name).map_err(anyhow::Error::msg)
 }
 
 /// The chosen device's position and name, in a recording that must have one.

@@ -1,5 +1,5 @@
-use super::Outcome;
-use crate::viewer::{Served, Viewer};
+use super::{Dims, Outcome};
+use crate::viewer::{Served, Viewer, single_page};
 use crate::{files, recordings, terminal};
 use anyhow::{Context, Result};
 use highwater_core::{export, import};
@@ -7,24 +7,39 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-#[command(after_help = "On a remote machine, forward the port and open the printed address:\n  \
+#[command(after_help = "Examples:\n  \
+                        highwater view snapshot.pickle\n  \
+                        highwater view before.json after.json -o page.html\n\n\
+                        On a remote machine, forward the port and open the printed address:\n  \
                         ssh -L 8123:127.0.0.1:8123 HOST highwater view run.pb --port 8123 --no-open")]
 pub(crate) struct Args {
     /// Recordings, or folders of them; - is standard input. More can be dropped on the page
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    dims: Dims,
     /// The port on 127.0.0.1 [default: any free one]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// Only print the address
     #[arg(long)]
     no_open: bool,
+    /// Write the viewer and the recordings as one page that opens offline, instead of serving them
+    #[arg(short, long, value_name = "PAGE.html", conflicts_with = "port")]
+    output: Option<PathBuf>,
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let (paths, options) = (recordings::expand(&args.files)?, args.dims.options());
+    if let Some(output) = &args.output {
+        // Our own format leaves out a model's weights and a profile's dump of the environment.
+        let packed = recordings::read_all(&paths, &args.files, &options)
+            .map(|recording| recording.map(|it| (it.file().to_owned(), export::highwater(&it))));
+        files::write_output(output, &single_page(&packed.collect::<Result<Vec<_>>>()?)?, &paths)?;
+        return Ok(Outcome::Done);
+    }
     // The page reads each file on its own, so those that may join are read here.
-    let (joinable, others) = recordings::split_joinable(&recordings::expand(&args.files)?);
-    let options = import::Options::default();
+    let (joinable, others) = recordings::split_joinable(&paths);
     let joined = recordings::read_all(&joinable, &args.files, &options).map(|recording| {
         let recording = recording?;
         Ok(Served::new(recording.file().to_owned(), spool(export::highwater(&recording).as_slice())?))
@@ -33,8 +48,13 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         args.port.unwrap_or(0),
         joined.chain(others.iter().map(|path| served(path))).collect::<Result<_>>()?,
     )?;
-    files::write_stdout(format!("{}\n", viewer.address()).as_bytes())?;
-    if !args.no_open && open::that_detached(viewer.address()).is_err() {
+    let mut address = viewer.address();
+    if !options.dims.is_empty() {
+        address +=
+            &format!("#{}", serde_urlencoded::to_string([("dims", serde_urlencoded::to_string(&options.dims)?)])?);
+    }
+    files::write_stdout(format!("{address}\n").as_bytes())?;
+    if !args.no_open && open::that_detached(&address).is_err() {
         terminal::complain("no browser could be started; open the address above in one");
     }
     terminal::complain("serving to this machine only; Ctrl-C stops it");

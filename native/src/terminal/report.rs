@@ -48,7 +48,7 @@ pub(crate) fn report(
         holders(&mut screen, memory, by, rows.unwrap_or(HOLDER_ROWS));
         other_devices(&mut screen, report, device);
     }
-    for (index, fact) in tables::overview(report).enumerate() {
+    for (index, (_, fact)) in tables::overview(report).enumerate() {
         if index == 0 {
             screen.line("");
         }

@@ -1,36 +1,29 @@
 //! Every candidate for one problem.
 
 use super::Screen;
-use highwater_core::tune::{Measurement, Tuning};
+use highwater_core::tune::Tuning;
 use highwater_core::units::{format_bytes, format_ns};
+use highwater_core::view::tunings;
 
 pub(crate) fn tuning(tuning: &Tuning) -> String {
-    let (mut screen, problem) = (Screen::new(), &tuning.problem);
-    let libraries: Vec<_> = problem.libraries.iter().map(|(name, version)| format!("{name} {version}")).collect();
-    screen.paragraph("", &problem.to_string());
-    screen.paragraph("", &format!("On {}, with {}", problem.device, libraries.join(", ")));
+    let (mut screen, candidates) = (Screen::new(), tunings::fastest_first(tuning));
+    screen.paragraph("", &tuning.problem.to_string());
+    screen.paragraph("", &tunings::place(tuning));
     screen.line("");
 
-    let mut candidates: Vec<&Measurement> = tuning.candidates.iter().collect();
-    candidates.sort_by_key(|candidate| candidate.time_ns.unwrap_or(u64::MAX));
     let width = candidates.iter().map(|candidate| candidate.name.chars().count()).max().unwrap_or(0).clamp(9, 32);
     let row = |name: &str, time: &str, scratch: &str, runs: &str| {
         format!("  {name:<width$} {time:>10} {scratch:>10} {runs:>5}  ")
     };
     screen.line(&row("Algorithm", "Time", "Scratch", "Runs"));
-    for Measurement { name, scratch_bytes, time_ns, runs, failure, .. } in candidates {
-        let note = match failure {
-            Some(failure) => &failure.message,
-            None if tuning.fastest.as_ref() == Some(name) => "chosen",
-            None if tuning.fastest_without_scratch.as_ref() == Some(name) => "chosen when memory is short",
-            None => "",
-        };
-        let time = time_ns.map_or("-".to_owned(), format_ns);
+    for candidate in candidates {
+        let (time, scratch) =
+            (candidate.time_ns.map_or("-".to_owned(), format_ns), format_bytes(candidate.scratch_bytes));
         screen.line(
-            &(row(name, &time, &format_bytes(*scratch_bytes), &runs.to_string())
-                + if failure.is_some() { "failed" } else { note }),
+            &(row(&candidate.name, &time, &scratch, &candidate.runs.to_string())
+                + tunings::standing(tuning, candidate)),
         );
-        failure.iter().for_each(|_| screen.paragraph("      ", note));
+        candidate.failure.iter().for_each(|failure| screen.paragraph("      ", &failure.message));
     }
     if !tuning.votes.is_empty() {
         screen.line("");

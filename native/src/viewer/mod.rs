@@ -2,8 +2,10 @@
 
 mod assets;
 mod served;
+mod single_page;
 
 pub(crate) use served::Served;
+pub(crate) use single_page::single_page;
 
 use anyhow::{Result, anyhow};
 use assets::Assets;
@@ -45,9 +47,9 @@ impl Viewer {
         Ok(Self { server, secret: format!("{:032x}", u128::from_le_bytes(secret)), assets: Assets::unpack()?, files })
     }
 
-    /// The fragment tells the page that there are files to fetch, so that on a static host it asks for none.
+    /// The query tells the page that there are files to fetch, so that on a static host it asks for none.
     pub(crate) fn address(&self) -> String {
-        format!("http://{}/{}/#served", self.server.server_addr(), self.secret)
+        format!("http://{}/{}/?served", self.server.server_addr(), self.secret)
     }
 
     pub(crate) fn serve(&self) {

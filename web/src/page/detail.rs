@@ -1,30 +1,34 @@
-//! The panel beside the graph: the chosen node's costs, shapes and aliases.
+//! The panel that describes the picked thing, beside whichever view.
 
-use highwater_core::view::{Detail, Item, Link, OutputDetail};
+use super::controls::{facts, link};
+use super::viewer::Viewer;
+use highwater_core::view::{Detail, Link};
 use leptos::prelude::*;
+use std::sync::Arc;
 
-#[component]
-pub(super) fn DetailPanel(detail: RwSignal<Option<Detail>>, on_link: Callback<Item>) -> impl IntoView {
-    let link = move |Link { item, name, note }| {
-        view! { <button class="link" on:click=move |_| on_link.run(item)>{name}</button> <span class="quiet">" " {note}</span> }
+pub(super) fn panel(viewer: Viewer) -> impl IntoView {
+    let navigator = viewer.navigator;
+    let list = move |(title, links): &(String, Vec<Link>)| {
+        view! { <h3>{title.clone()}</h3> <ul>{links.iter().map(|each| view! { <li>{link(navigator, each)}</li> }).collect_view()}</ul> }
     };
-    let output = move |output: OutputDetail| {
-        let alias = output.alias.map(|alias| view! { <div class="alias">"Shares the memory of " {link(alias)}</div> });
-        view! { <li>{output.tensor} <span class="quiet">" " {output.size}</span> {alias}</li> }
-    };
-    let list = move |(title, links): (String, Vec<Link>)| {
-        view! { <h3>{title}</h3> <ul>{links.into_iter().map(|each| view! { <li>{link(each)}</li> }).collect_view()}</ul> }
-    };
-    let content = move |detail: Detail| {
-        let has_outputs = !detail.outputs.is_empty();
-        let outputs =
-            view! { <h3>"Outputs"</h3> <ol start="0">{detail.outputs.into_iter().map(output).collect_view()}</ol> };
+    let frame =
+        |(function, place): (String, String)| view! { <li>{function} " " <span class="quiet">{place}</span></li> };
+    let content = move |detail: Arc<Detail>| {
+        let clear = move |_| navigator.go(|place| (place.pick, place.neighbours) = (None, None));
+        let head = view! {
+            <div class="head">
+                <span class="quiet kind">{detail.kind.clone()}</span>
+                <button class="link last" on:click=clear>"Clear"</button>
+            </div>
+        };
+        let stack = view! { <h3>"Stack, innermost first"</h3> <ul class="stack">{detail.stack.iter().cloned().map(frame).collect_view()}</ul> };
         view! {
-            <h2>{detail.name}</h2>
-            <dl>{detail.facts.into_iter().map(|(name, value)| view! { <dt>{name}</dt> <dd>{value}</dd> }).collect_view()}</dl>
-            {has_outputs.then_some(outputs)}
-            {detail.links.into_iter().map(list).collect_view()}
+            {(!detail.kind.is_empty()).then_some(head)}
+            <h2>{detail.name.clone()}</h2>
+            {facts(&detail.facts)}
+            {detail.lists.iter().map(list).collect_view()}
+            {(!detail.stack.is_empty()).then_some(stack)}
         }
     };
-    view! { <aside aria-label="Details">{move || detail.get().map(content)}</aside> }
+    view! { <aside aria-label="Details">{move || viewer.detail.get().map(content)}</aside> }
 }

@@ -1,106 +1,182 @@
-//! One recording as the page sees it: a worker of its own, and that worker's latest answers.
-//!
-//! A file that exhausts its worker's memory therefore takes no other recording with it.
+//! One recording as the page sees it. It has a worker of its own, so one that exhausts its memory takes no other with it.
 
-use super::transfer;
-use crate::protocol::{Request, Response, decode, encode};
-use highwater_core::report::Report;
-use highwater_core::view::{Detail, Scene, Timeline};
+use super::host::{Engine, host, message};
+use crate::questions::{self, Asked, decode};
+use highwater_core::view::Outline;
+use js_sys::{Array, Uint8Array};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use wasm_bindgen::prelude::*;
-use web_sys::{Blob, Event, MessageEvent, Worker};
-
-pub(super) enum Source {
-    Chosen(Blob),
-    /// An address on the page's own server.
-    Served(String),
-}
+use web_sys::File;
 
 #[derive(Clone)]
-pub(super) enum State {
-    Loading,
-    Failed(String),
-    Ready(Arc<Report>),
+pub(super) enum Source {
+    Chosen(File),
+    /// One of the site's own files.
+    Site {
+        address: String,
+        name: String,
+    },
 }
 
-#[derive(Clone, Copy)]
+impl Source {
+    pub(super) fn name(&self) -> String {
+        match self {
+            Self::Chosen(file) => file.name(),
+            Self::Site { name, .. } => name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum State {
+    /// Also before it is first shown.
+    Loading,
+    Cancelled,
+    Failed(String),
+    Ready(Arc<Outline>),
+}
+
+/// The latest answer to a question; `None` before the first, or if there is nothing to tell.
+pub(super) type Answer<T> = ReadSignal<Option<Arc<T>>>;
+
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Document {
-    name: StoredValue<String>,
-    /// Taken when loading starts.
-    source: StoredValue<Option<Source>, LocalStorage>,
-    worker: StoredValue<Option<Worker>, LocalStorage>,
+    pub(super) name: RwSignal<String>,
     pub(super) state: RwSignal<State>,
-    pub(super) progress: RwSignal<f64>,
-    pub(super) timeline: RwSignal<Option<Timeline>>,
-    pub(super) open_scopes: RwSignal<Vec<u32>>,
-    pub(super) scene: RwSignal<Scene>,
-    pub(super) detail: RwSignal<Option<Detail>>,
+    /// `None` until the file is at hand.
+    pub(super) progress: RwSignal<Option<f64>>,
+    /// The names of the further recordings that its files make.
+    pub(super) siblings: RwSignal<Vec<String>>,
+    /// The files, and which of their recordings this is.
+    sources: StoredValue<(Vec<Source>, usize), LocalStorage>,
+    engine: StoredValue<Option<Engine>, LocalStorage>,
+    dims: StoredValue<Option<BTreeMap<String, u32>>>,
 }
 
 impl Document {
-    pub(super) fn new(name: String, source: Source) -> Self {
+    pub(super) fn new(sources: Vec<Source>) -> Self {
         Self {
-            name: StoredValue::new(name),
-            source: StoredValue::new_local(Some(source)),
-            worker: StoredValue::new_local(None),
+            name: RwSignal::new(sources.iter().map(Source::name).collect::<Vec<_>>().join(" + ")),
             state: RwSignal::new(State::Loading),
             progress: RwSignal::default(),
-            timeline: RwSignal::default(),
-            open_scopes: RwSignal::default(),
-            scene: RwSignal::default(),
-            detail: RwSignal::default(),
+            siblings: RwSignal::default(),
+            sources: StoredValue::new_local((sources, 0)),
+            engine: StoredValue::new_local(None),
+            dims: StoredValue::new(None),
         }
     }
 
-    pub(super) fn name(self) -> String {
-        self.name.get_value()
+    pub(super) fn sibling(self, name: String, position: usize) -> Self {
+        let sibling = Self::new(self.sources.get_value().0);
+        sibling.name.set(name);
+        sibling.sources.write_value().1 = position;
+        sibling
     }
 
-    /// Starts reading the file, unless that has begun.
+    /// Reads the files, unless they have been read with these sizes, or sizes mean nothing to them.
+    pub(super) fn need(self, dims: BTreeMap<String, u32>) {
+        let ignores_dims = matches!(&*self.state.read_untracked(), State::Ready(outline) if outline.dims.is_empty());
+        if !ignores_dims && self.dims.write_value().replace(dims.clone()) != Some(dims) {
+            self.load();
+        }
+    }
+
     pub(super) fn load(self) {
-        let Some(source) = self.source.write_value().take() else { return };
+        self.stop(State::Loading);
+        self.progress.set(None);
+        let engine = host().engine();
+        let on_progress = Closure::<dyn Fn(f64)>::new(move |share| self.progress.set(Some(share)));
+        engine.set_on_progress(on_progress.into_js_value().unchecked_ref());
+        self.engine.set_value(Some(engine.clone()));
         spawn_local(async move {
-            let contents = match source {
-                Source::Chosen(contents) => Ok(contents),
-                Source::Served(address) => transfer::fetch_blob(&address).await,
-            };
-            if let Err(cause) = contents.and_then(|contents| self.start_worker(contents)) {
-                self.fail(format!("{}: {cause}", self.name()));
+            let opened = self.open(&engine).await;
+            match opened {
+                _ if !self.is_served_by(&engine) => {}
+                Ok(outline) => self.state.set(State::Ready(Arc::new(outline))),
+                Err(error) => self.stop(State::Failed(error)),
             }
         });
     }
 
-    pub(super) fn ask(self, request: &Request) {
-        if let Some(worker) = &*self.worker.read_value() {
-            worker.post_message(&encode(request)).expect("messages can be cloned");
+    async fn open(self, engine: &Engine) -> Result<Outline, String> {
+        let ((sources, position), files) = (self.sources.get_value(), Array::new());
+        for source in sources {
+            files.push(&match source {
+                Source::Chosen(file) => file.into(),
+                Source::Site { address, name } => host().load(&address, &name, engine).await.map_err(message)?,
+            });
         }
+        let dims = serde_wasm_bindgen::to_value(&self.dims.get_value().unwrap_or_default()).expect("a map of numbers");
+        let names = engine.call("open", &Array::of3(&files, &dims, &position.into())).await.map_err(message)?;
+        let mut names = Array::from(&names).to_vec().into_iter().filter_map(|name| name.as_string());
+        self.name.set(names.nth(position).ok_or("the files have changed")?);
+        if position == 0 && self.siblings.read_untracked().is_empty() {
+            self.siblings.set(names.collect());
+        }
+        ask(engine, &questions::outline().bytes).await?.ok_or_else(String::new)
     }
 
-    fn start_worker(self, contents: Blob) -> Result<(), String> {
-        let worker = Worker::new("worker_loader.js").map_err(|_| "this browser would not start a worker")?;
-        let on_message = move |event: MessageEvent| match decode(event.data()) {
-            Response::Started => self.ask(&Request::Open { name: self.name(), contents: contents.clone() }),
-            Response::Progress(share) => self.progress.set(share),
-            Response::Failed(message) => self.fail(message),
-            Response::Opened(report) => self.state.set(State::Ready(report.into())),
-            Response::Timeline(timeline) => self.timeline.set(timeline),
-            Response::Scene(scene) => self.scene.set(scene),
-            Response::Detail(detail) => self.detail.set(detail),
-        };
-        let on_error = move |_: Event| {
-            let cause = "the reader stopped, perhaps because the file needs more memory than a browser gives";
-            self.fail(format!("{}: {cause}. `highwater report` has no such limit.", self.name()));
-        };
-        worker.set_onmessage(Some(Closure::<dyn Fn(_)>::new(on_message).into_js_value().unchecked_ref()));
-        worker.set_onerror(Some(Closure::<dyn Fn(_)>::new(on_error).into_js_value().unchecked_ref()));
-        self.worker.set_value(Some(worker));
-        Ok(())
+    fn is_served_by(self, engine: &Engine) -> bool {
+        self.engine.read_value().as_ref() == Some(engine)
     }
 
-    fn fail(self, message: String) {
-        self.worker.write_value().take().iter().for_each(Worker::terminate);
-        self.state.set(State::Failed(message));
+    pub(super) fn stop(self, state: State) {
+        self.engine.write_value().take().iter().for_each(Engine::close);
+        self.state.set(state);
     }
+
+    pub(super) fn download_report(self) {
+        let Some(engine) = self.engine.get_value() else { return };
+        spawn_local(async move {
+            if let Ok(json) = engine.call("report", &Array::new()).await {
+                host().download("highwater-report.json", &json);
+            }
+        });
+    }
+
+    /// Asks again whenever the question changes. While one is out only the newest waits, so a fast hand builds no queue.
+    pub(super) fn query<T>(self, question: impl Fn() -> Option<Asked<T>> + 'static) -> Answer<T>
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
+        let (answer, set_answer) = signal(None);
+        let (wanted, is_out) = (StoredValue::new(None::<Vec<u8>>), StoredValue::new(false));
+        Effect::new(move || {
+            let bytes = question().map(|asked| asked.bytes);
+            if std::mem::replace(&mut *wanted.write_value(), bytes.clone()) == bytes {
+                return;
+            }
+            let Some((mut bytes, engine)) = bytes.zip(self.engine.get_value()) else { return set_answer.set(None) };
+            if std::mem::replace(&mut *is_out.write_value(), true) {
+                return;
+            }
+            spawn_local(async move {
+                loop {
+                    let reply = ask::<T>(&engine, &bytes).await;
+                    // The view that asked may be gone by now.
+                    match (reply, wanted.try_get_value().flatten()) {
+                        (Err(error), _) if self.is_served_by(&engine) => break self.stop(State::Failed(error)),
+                        (Ok(reply), Some(next)) => {
+                            set_answer.set(reply.map(Arc::new));
+                            if std::mem::replace(&mut bytes, next) == bytes {
+                                break;
+                            }
+                        }
+                        _ => break,
+                    }
+                }
+                is_out.try_set_value(false);
+            });
+        });
+        answer
+    }
+}
+
+async fn ask<T: DeserializeOwned>(engine: &Engine, question: &[u8]) -> Result<Option<T>, String> {
+    let reply = engine.call("ask", &Array::of1(&Uint8Array::from(question))).await.map_err(message)?;
+    Ok(decode(&Uint8Array::new(&reply).to_vec()))
 }

@@ -50,6 +50,7 @@ pub(super) fn analyse(model: &ModelProto, options: &Options) -> Result<Recording
         let tensor = declared(input, |name| {
             unused.remove(name.as_str());
             let size = options.dims.get(&name).copied();
+            walk.recording.dims.insert(name.clone(), size);
             missing.extend(size.is_none().then_some(name));
             size
         });

@@ -7,10 +7,11 @@ use crate::cost::{Buffer, Execution, Produced};
 use crate::graph::{Node, NodeId, NodeKind};
 use crate::import::Cause;
 use crate::import::protobuf::Fields;
-use crate::recording::{Span, SpanKind, Strings, Symbol};
+use crate::recording::{Span, SpanId, SpanKind, Strings, Symbol};
 use crate::tensor::DataType;
 use hashbrown::{HashMap, HashSet};
 use highwater_proto::tensorflow::{NodeExecStats, NodeOutput};
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 #[derive(Default)]
@@ -232,7 +233,9 @@ impl Step {
     pub(super) fn finish(self, recording: &mut Recording) {
         let origin_ns = self.origin_ns();
         let mut kernel_ns = HashMap::<Symbol, u64>::new();
+        let mut unlaunched = Vec::new();
         for GpuWork { node_name, span } in self.gpu_work {
+            unlaunched.push((recording.spans.len(), node_name));
             if span.kind == SpanKind::Kernel {
                 let total = kernel_ns.entry(node_name).or_default();
                 *total = total.saturating_add(span.duration_ns);
@@ -242,8 +245,12 @@ impl Step {
         let mut run_counts = HashMap::<Symbol, u64>::new();
         self.runs.iter().for_each(|run| *run_counts.entry(run.name).or_default() += 1);
 
+        let mut launches = BTreeMap::new();
         for Run { name, node, op, start_ns, mut execution, .. } in self.runs {
             execution.start_ns = Some(start_ns - origin_ns);
+            if op.is_some() && !unlaunched.is_empty() {
+                launches.insert((name, start_ns - origin_ns), SpanId::from_index(recording.spans.len()));
+            }
             recording
                 .spans
                 .extend(op.map(|op| Span::new(SpanKind::Op, op, start_ns - origin_ns, execution.duration_ns)));
@@ -253,6 +260,11 @@ impl Step {
                 execution.tensorflow_cost_us = Some(total_ns / 1_000);
             }
             recording.executions.extend(node.map(|node| (node, execution)));
+        }
+        // Work on the GPU comes from its node's latest run.
+        for (at, name) in unlaunched {
+            let span = &mut recording.spans[at];
+            span.link = launches.range((name, 0)..=(name, span.start_ns)).next_back().map(|(_, launch)| *launch);
         }
         calls::keep_self_time(&mut recording.spans, &recording.strings);
     }

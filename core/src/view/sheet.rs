@@ -1,0 +1,190 @@
+//! A table whose cells keep their values, so that it can be sorted and copied.
+
+use super::Target;
+use super::tables::{Row, Table};
+use crate::units::{format_bytes, format_count, format_ns};
+use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    Bytes,
+    Ns,
+    Count,
+}
+
+impl Unit {
+    pub fn format(self, amount: u64) -> String {
+        match self {
+            Self::Bytes => format_bytes(amount),
+            Self::Ns => format_ns(amount),
+            Self::Count => format_count(amount),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Cell {
+    Empty,
+    Text(String),
+    /// What is shown, and what it is short for.
+    Short(String, String),
+    Amount(Unit, u64),
+    /// From the old amount to the new one.
+    Change(Unit, u64, u64),
+    /// From 0 to 1.
+    Share(f64),
+}
+
+impl Cell {
+    pub(super) fn text(text: Option<impl Into<String>>) -> Self {
+        text.map(Into::into).filter(|text| !text.is_empty()).map_or(Self::Empty, Self::Text)
+    }
+
+    pub(super) fn amount(unit: Unit, amount: impl Into<Option<u64>>) -> Self {
+        amount.into().map_or(Self::Empty, |amount| Self::Amount(unit, amount))
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Amount(_, amount) => Some(amount as f64),
+            Self::Change(_, old, new) => Some(new as f64 - old as f64),
+            Self::Share(share) => Some(share),
+            _ => None,
+        }
+    }
+
+    pub fn full_text(&self) -> &str {
+        if let Self::Text(text) | Self::Short(_, text) = self { text } else { "" }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        let number = |cell: &Self| cell.number().unwrap_or(f64::NEG_INFINITY);
+        number(self).total_cmp(&number(other)).then_with(|| self.full_text().cmp(other.full_text()))
+    }
+
+    fn csv_field(&self) -> String {
+        match *self {
+            Self::Amount(_, amount) => amount.to_string(),
+            Self::Change(_, old, new) => (i128::from(new) - i128::from(old)).to_string(),
+            Self::Share(share) => format!("{share:.4}"),
+            _ => as_plain_text(self.full_text()),
+        }
+    }
+}
+
+/// A spreadsheet may cut a pasted line at a tab, a comma or a semicolon, whatever the quotes. So no part may begin as
+/// a formula does.
+fn as_plain_text(text: &str) -> String {
+    let (mut plain, mut is_at_start) = (String::new(), true);
+    for character in text.chars() {
+        if is_at_start && "=+-@＝＋－＠".contains(character) {
+            plain.push('\'');
+        }
+        plain.push(if character.is_control() { ' ' } else { character });
+        let is_blank = character.is_whitespace() || character.is_control() || character == '"';
+        is_at_start = ",;".contains(character) || (is_at_start && is_blank);
+    }
+    plain
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Empty => Ok(()),
+            Self::Text(ref text) | Self::Short(ref text, _) => f.write_str(text),
+            Self::Amount(unit, amount) => f.write_str(&unit.format(amount)),
+            Self::Change(unit, old, new) => f.write_str(&super::changes::signed(old, new, |by| unit.format(by))),
+            Self::Share(share) => write!(f, "{:.0}%", share * 100.0),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SheetRow {
+    pub cells: Vec<Cell>,
+    pub target: Option<Target>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sheet {
+    pub title: String,
+    /// The first column names the rows.
+    pub headings: Vec<String>,
+    pub rows: Vec<SheetRow>,
+}
+
+impl Sheet {
+    /// Leaves out the columns that have nothing in them.
+    pub(super) fn new<const N: usize>(
+        title: impl Into<String>,
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = ([Cell; N], Option<Target>)>,
+    ) -> Self {
+        fn kept<T>(all: impl IntoIterator<Item = T>, is_used: &[bool]) -> Vec<T> {
+            all.into_iter().zip(is_used).filter_map(|(each, is_used)| is_used.then_some(each)).collect()
+        }
+        let rows: Vec<_> = rows.into_iter().collect();
+        let is_used: [bool; N] = std::array::from_fn(|at| rows.iter().any(|(cells, _)| cells[at] != Cell::Empty));
+        Self {
+            title: title.into(),
+            headings: kept(headings.map(str::to_owned), &is_used),
+            rows: rows.into_iter().map(|(cells, target)| SheetRow { cells: kept(cells, &is_used), target }).collect(),
+        }
+    }
+
+    /// `headings` are for the names and the amounts, and `target` tells where a row leads, from its position.
+    pub(super) fn of(table: Table, headings: [&str; 2], unit: Unit, target: impl Fn(usize) -> Option<Target>) -> Self {
+        let row = |(at, row): (usize, Row)| {
+            let cells = [
+                Cell::Short(row.name, row.full_name),
+                Cell::Amount(unit, row.value),
+                row.share.map_or(Cell::Empty, Cell::Share),
+                Cell::amount(Unit::Count, row.number),
+                Cell::text(Some(row.note)),
+            ];
+            (cells, target(at))
+        };
+        let count = if unit == Unit::Bytes { "Blocks" } else { "Runs" };
+        Self::new(
+            table.title,
+            [headings[0], headings[1], "Share", count, "Note"],
+            table.rows.into_iter().enumerate().map(row),
+        )
+    }
+
+    pub fn is_numeric(&self, column: usize) -> bool {
+        self.rows.iter().any(|row| row.cells[column].number().is_some())
+    }
+
+    /// The rows' positions, sorted by a column: falling if the flag is set.
+    pub fn order(&self, by: Option<(usize, bool)>) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.rows.len());
+        if let Some((column, is_falling)) = by.filter(|(column, _)| *column < self.headings.len()) {
+            order.sort_by(|a, b| {
+                let [a, b] = if is_falling { [b, a] } else { [a, b] }.map(|row| &self.rows[*row].cells[column]);
+                a.compare(b)
+            });
+        }
+        order
+    }
+
+    /// Amounts are whole bytes or nanoseconds, and their headings say which.
+    pub fn csv(&self, order: &[usize]) -> String {
+        let heading = |(column, heading): (usize, &String)| {
+            let unit = self.rows.iter().find_map(|row| match row.cells[column] {
+                Cell::Amount(Unit::Bytes, _) | Cell::Change(Unit::Bytes, ..) => Some(" (bytes)"),
+                Cell::Amount(Unit::Ns, _) | Cell::Change(Unit::Ns, ..) => Some(" (ns)"),
+                _ => None,
+            });
+            format!("{heading}{}", unit.unwrap_or_default())
+        };
+        let rows = order.iter().map(|row| self.rows[*row].cells.iter().map(Cell::csv_field).collect::<Vec<_>>());
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        for record in std::iter::once(self.headings.iter().enumerate().map(heading).collect()).chain(rows) {
+            writer.write_record(record).expect("the rows are of one length");
+        }
+        String::from_utf8(writer.into_inner().expect("a vector takes any bytes")).expect("the fields are text")
+    }
+}

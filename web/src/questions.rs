@@ -1,0 +1,66 @@
+//! What the page asks of a worker. Each question is the [`Explorer`] method of the same name.
+
+use highwater_core::diff::Tally;
+use highwater_core::tune::Tuning;
+use highwater_core::view::{
+    AddressPicture, Advice, Axis, Bars, Chart, Choice, Detail, Explorer, Instant, Lens, Link, Outline, Overview, Scene,
+    Sheet, Thing, Verdict, Window,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::marker::PhantomData;
+
+/// A question as bytes, with the type of its answer.
+pub(crate) struct Asked<Answer> {
+    pub(crate) bytes: Vec<u8>,
+    answer: PhantomData<Answer>,
+}
+
+macro_rules! questions {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {
+        #[derive(Serialize, Deserialize)]
+        #[allow(non_camel_case_types)]
+        enum Question {
+            $($name($($type),*),)*
+        }
+
+        $(pub(crate) fn $name($($argument: $type),*) -> Asked<$answer> {
+            Asked { bytes: encode(&Question::$name($($argument),*)), answer: PhantomData }
+        })*
+
+        /// Every answer travels as an `Option`.
+        pub(crate) fn answer(explorer: &Explorer, question: &[u8]) -> Vec<u8> {
+            match decode(question) {
+                $(Question::$name($($argument),*) => encode(&Option::<$answer>::from(explorer.$name($($argument),*))),)*
+            }
+        }
+    };
+}
+
+questions! {
+    outline() -> Outline;
+    overview(device: usize) -> Overview;
+    chart(lens: Lens, window: Window, width: usize, replay: Option<Choice>) -> Chart;
+    locate(device: usize, events: u64, axis: Axis) -> (String, f64);
+    instant(lens: Lens, events: u64, cell: usize) -> Instant;
+    addresses(lens: Lens, events: u64) -> AddressPicture;
+    bars(window: Window, width: usize, toggled: Vec<usize>, picked: Option<usize>) -> Bars;
+    span_label(id: u32) -> (String, u64);
+    op_costs() -> Sheet;
+    scene(device: usize, open: Vec<u32>, alone: Option<u32>) -> Scene;
+    search(device: usize, text: String) -> (usize, Vec<Link>);
+    detail(device: usize, thing: Option<Thing>) -> Detail;
+    recorded_choice(device: usize) -> Choice;
+    verdict(device: usize, choice: Choice) -> Result<Verdict, String>;
+    advice(device: usize, capacity: String) -> Advice;
+    tunings() -> Vec<Tuning>;
+    tally(device: usize) -> Tally;
+    changes(device: usize, old: Box<Tally>) -> (Vec<String>, Vec<Sheet>);
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(message).expect("messages are plain data")
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(message: &[u8]) -> T {
+    postcard::from_bytes(message).expect("both ends are built together")
+}
