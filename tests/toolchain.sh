@@ -66,14 +66,24 @@ node_tool() {
   NODE_PATH=$folder/node_modules PATH=$folder/node_modules/.bin:$wasm_path "$@"
 }
 
-# Sets python_bin to the programs of tests/requirements.txt.
+# Keeps a virtual environment of this name in the cache, with what a requirements file lists.
+from_pip() {
+  local folder=$cache/$1
+  cmp -s "$2" "$folder/requirements.txt" && return
+  say "Installing $2"
+  python3 -m venv "$folder" || give_up "The tests need Python 3.11 or later, with its venv module."
+  "$folder/bin/pip" install --quiet --no-cache-dir --requirement "$2"
+  cp "$2" "$folder/requirements.txt"
+}
+
 need_python() {
   python_bin=$cache/python/bin
-  cmp -s tests/requirements.txt "$cache/python/requirements.txt" && return
-  say "Installing the Python test tools"
-  python3 -m venv "$cache/python" || give_up "The tests need Python 3.11 or later, with its venv module."
-  "$python_bin/pip" install --quiet --requirement tests/requirements.txt
-  cp tests/requirements.txt "$cache/python/"
+  from_pip python tests/requirements.txt
+}
+
+need_frameworks() {
+  frameworks_bin=$cache/frameworks/bin
+  from_pip frameworks tests/frameworks/requirements.txt
 }
 
 # Exports CHROMIUM, the browser's path.

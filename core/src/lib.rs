@@ -16,6 +16,8 @@
 
 pub mod alloc;
 mod analysis;
+#[doc(hidden)]
+pub mod capture;
 pub mod cost;
 pub mod diff;
 pub mod export;

@@ -110,6 +110,11 @@ impl<F: Fence, T> DeferredRelease<F, T> {
     pub fn hold(&mut self, fence: F, references: T, last_bytes: u64) -> Result<(), DeviceError> {
         self.held.push_back((fence, references, last_bytes));
         self.waiting_bytes += last_bytes;
+        self.release_passed()
+    }
+
+    /// Drops what the stream has passed.
+    pub fn release_passed(&mut self) -> Result<(), DeviceError> {
         while let Some((oldest, ..)) = self.held.front()
             && ((self.waiting_bytes > self.limit_bytes && self.held.len() > 1) || oldest.has_passed()?)
         {

@@ -68,6 +68,10 @@ impl<I: Id, T> Table<I, T> {
         &self.rows
     }
 
+    pub(crate) fn rows_mut(&mut self) -> &mut [T] {
+        &mut self.rows
+    }
+
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
     }

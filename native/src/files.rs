@@ -66,7 +66,7 @@ pub(crate) fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-fn unwritable(path: &Path) -> String {
+pub(crate) fn unwritable(path: &Path) -> String {
     format!("{}: cannot be written", path.display())
 }
 

@@ -2,6 +2,8 @@
 
 mod commands;
 mod files;
+#[cfg(unix)]
+mod record;
 mod recordings;
 mod terminal;
 mod viewer;
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
     match Cli::parse().command.run() {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::LimitBroken) => ExitCode::from(1),
+        Ok(Outcome::Like(code)) => ExitCode::from(code),
         Err(error) => {
             terminal::complain(&format!("{error:#}"));
             ExitCode::from(2)

@@ -71,7 +71,7 @@ def test_the_memory_view_lists_every_block_and_shares_its_pick(page, view):
     expect(page.get_by_label("Flame graph").get_by_role("button").first).to_have_text("all that is live (439.3 MiB)")
     assert sum(int(row["Size (bytes)"]) for row in copied(page, "live blocks")) == 460_615_168
 
-    rows(page, "live blocks").first.get_by_role("button").click()
+    rows(page, "live blocks").filter(has_text="activations").first.get_by_role("button").click()
     details = page.get_by_label("Details")
     expect(details).to_contain_text("Made")
     node = details.locator("h3:text-is('Node') + ul button").inner_text()
@@ -84,7 +84,7 @@ def test_keys_wheel_and_drag_zoom_and_move_and_a_click_chooses_a_moment(page, vi
     chart, moment = page.get_by_label("Memory chart"), page.locator("output")
     expect(page.locator(".peak-mark")).to_be_visible()
     chart.click(position={"x": 75, "y": 100})
-    expect(moment).to_contain_text(re.compile(r"event \d\b"))
+    expect(moment).to_contain_text(re.compile(r"at [\d.]+ µs of 61.1 ms"))
 
     def window():
         page.wait_for_timeout(400)
@@ -119,8 +119,8 @@ def test_the_table_of_ops_sorts(page, view):
     page.goto(view(PROFILE) + "#view=time")
     table = page.get_by_role("table")
     expect(table.locator("tbody tr").first).to_contain_text("convolution")
-    table.get_by_role("button", name="Op", exact=True).click()
-    names = [row["Op"] for row in copied(page, table.get_attribute("aria-label"))]
+    table.get_by_role("button", name="Name", exact=True).click()
+    names = [row["Name"] for row in copied(page, table.get_attribute("aria-label"))]
     assert len(names) > 20 and names == sorted(names)
 
 
@@ -158,7 +158,7 @@ def test_tuning_shows_each_candidate_and_the_winner(page, view):
     run("run", *saved(model), "-o", "run.highwater")
     [tuning] = ask("report", "run.highwater")["recordings"][0]["tuning"]
     page.goto(view("run.highwater") + "#view=tuning")
-    expect(page.locator(".candidate.chosen title")).to_contain_text(tuning["winner"])
+    expect(page.locator(".candidate.chosen title")).to_contain_text(tuning["fastest"])
     expect(page.get_by_role("table").last.locator("tbody tr")).to_have_count(len(tuning["candidates"]))
 
 
@@ -166,8 +166,6 @@ def test_two_recordings_are_overlaid_with_their_differences(page, view):
     larger = ROOT / "examples/resnet18-b4.pt.trace.json.gz"
     page.goto(view(PROFILE, larger) + "#view=compare")
     expect(page.locator(".curve")).to_have_count(2)
-    expect(page.get_by_label("Differences")).to_contain_text(
-        run("diff", PROFILE, larger).stdout.decode().split("\n")[0]
-    )
+    expect(page.get_by_label("Differences")).to_contain_text("Peak on cpu: 81.4 MiB to 120.1 MiB")
     page.get_by_role("button", name="Swap old and new").click()
     expect(page.locator(".sides .key").first).to_contain_text("resnet18-b4")

@@ -102,7 +102,7 @@ pub(crate) fn roles(device: Device, ids: &[AllocationId]) -> Vec<RoleShare> {
         role,
         bytes: bytes(&clues),
         count: clues.iter().map(|(_, sum)| sum.count).sum(),
-        basis: if clues.iter().all(|(clue, _)| *clue == Clue::Declared) { Basis::Measured } else { Basis::Estimated },
+        basis: if clues.iter().all(|(clue, _)| clue.is_measured()) { Basis::Measured } else { Basis::Estimated },
         evidence: clues
             .iter()
             .map(|(clue, sum)| Evidence { reason: clue.reason().to_owned(), bytes: sum.bytes })

@@ -54,7 +54,23 @@ pub(super) fn clues(
     let mut clues: Vec<Clue> = memory.allocations.iter().map(|(id, block)| judge.clue(id, block)).collect();
     match_gradient_sizes(memory, passes, &mut clues);
     follow_replaced_parameters(memory, origins, &mut clues);
+    follow_labels(memory, &mut clues);
     clues
+}
+
+/// Where the program's own objects named a role's blocks, no other block that they could have named has that role.
+fn follow_labels(memory: &DeviceMemory, clues: &mut [Clue]) {
+    let named: HashSet<Role> = memory.allocations.rows().iter().filter_map(|block| block.label).collect();
+    for (block, clue) in memory.allocations.rows().iter().zip(clues) {
+        *clue = match block.label {
+            None => *clue,
+            Some(Role::Unknown) if clue.role() == Role::Unknown || !named.contains(&clue.role()) => *clue,
+            Some(Role::Unknown) if block.born.is_none() => Clue::Older,
+            Some(Role::Unknown) if block.died.is_none() => Clue::Unexplained,
+            Some(Role::Unknown) => Clue::ShortLived,
+            Some(role) => Clue::Labelled(role),
+        };
+    }
 }
 
 /// The entry that comes `skipped` places after the first one later than `moment`.

@@ -5,10 +5,11 @@ use crate::cost::{Buffer, Execution};
 use crate::graph::{Graph, NodeId, NodeKind};
 use crate::memory_types::{MemoryType, NodeTypes};
 use crate::recording::{Allocation, DeviceMemory, Event, EventIndex, Segment, Span, TensorCensus};
+use crate::report::Role;
 use crate::table::Id;
 use crate::tensor::{DataType, Shape};
 use crate::{Basis, Recording};
-use highwater_proto::highwater as proto;
+use highwater_proto::highwater::{self as proto, allocation::Label};
 use prost::encoding::message;
 use std::num::NonZeroU64;
 
@@ -127,6 +128,7 @@ impl DeviceWriter {
             segments_at_start: memory.segments_at_start.iter().map(|id| segment(&memory.segments[*id])).collect(),
             end_ns: memory.end_ns,
             size_bytes: memory.size_bytes,
+            outside_bytes: memory.outside_bytes,
         }
     }
 
@@ -181,6 +183,13 @@ impl DeviceWriter {
             node: block.node.map_or(0, |node| node.0 + 1),
             annotation: number(block.annotation),
             is_lump: block.is_lump,
+            label: match block.label {
+                None => Label::Unseen,
+                Some(Role::Parameters) => Label::Parameters,
+                Some(Role::Gradients) => Label::Gradients,
+                Some(Role::OptimizerState) => Label::OptimizerState,
+                Some(_) => Label::Other,
+            } as i32,
         }
     }
 }
@@ -215,6 +224,8 @@ fn summary(recording: &Recording) -> proto::Summary {
             peak_activation_bytes: costs.peak_activation_bytes,
         }),
         has_only_largest_executions: !recording.has_every_execution,
+        rank: recording.rank,
+        origin_unix_ns: recording.origin_unix_ns,
         is_untimed: recording.is_untimed,
         tracks: recording.tracks.iter().map(|name| number(Some(*name))).collect(),
         tensor_census: recording.tensor_census.map(|TensorCensus { tensors, storages, storage_bytes }| {

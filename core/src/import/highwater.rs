@@ -12,10 +12,11 @@ use crate::recording::{
     Allocation, AllocationId, DeviceMemory, Event, Frame, FrameId, ModelCosts, Oom, Segment, Span, SpanKind, StackId,
     Step, Symbol, TensorCensus,
 };
+use crate::report::Role;
 use crate::table::Id;
 use crate::tensor::{DataType, Shape};
 use crate::{Basis, Format, Recording, Warning};
-use highwater_proto::highwater as proto;
+use highwater_proto::highwater::{self as proto, allocation::Label};
 use std::num::NonZeroU64;
 
 pub(super) fn detect(head: &[u8]) -> bool {
@@ -193,6 +194,7 @@ impl Rows {
             reserved_basis: basis(device.reserved()),
             end_ns: device.end_ns,
             size_bytes: device.size_bytes,
+            outside_bytes: device.outside_bytes,
             device: device.name,
             ..DeviceMemory::default()
         };
@@ -249,6 +251,13 @@ impl Rows {
             node: self.node(block.node)?,
             annotation: position(block.annotation, self.annotations)?.map(Id::from_index),
             is_lump: block.is_lump,
+            label: match block.label() {
+                Label::Unseen => None,
+                Label::Other => Some(Role::Unknown),
+                Label::Parameters => Some(Role::Parameters),
+                Label::Gradients => Some(Role::Gradients),
+                Label::OptimizerState => Some(Role::OptimizerState),
+            },
             born: None,
             died: None,
         })
@@ -334,6 +343,7 @@ fn summarise(summary: proto::Summary, recording: &mut Recording) {
             storages,
             storage_bytes,
         });
+    (recording.rank, recording.origin_unix_ns) = (summary.rank, summary.origin_unix_ns);
     recording.is_untimed = summary.is_untimed;
     recording.has_every_execution = !summary.has_only_largest_executions;
 }

@@ -3,7 +3,7 @@
 use super::Segment;
 use std::collections::BTreeMap;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct HeldSegments(BTreeMap<u64, Segment>);
 
 impl HeldSegments {

@@ -4,6 +4,7 @@ use super::{Basis, StackId, Symbol};
 use crate::alloc::OutOfMemory;
 use crate::analysis::{Derived, origins::Attribution};
 use crate::graph::NodeId;
+use crate::report::Role;
 use crate::table::{Table, id};
 
 id!(AllocationId);
@@ -33,6 +34,8 @@ pub(crate) struct Allocation {
     pub(crate) annotation: Option<AnnotationId>,
     /// Whether it stands for any number of blocks, of which only the total is known.
     pub(crate) is_lump: bool,
+    /// What the program's own objects said it is. `Unknown` if they were asked while it lived, and it was none of them.
+    pub(crate) label: Option<Role>,
     /// `None` if it is older than the recording.
     pub(crate) born: Option<EventIndex>,
     /// `None` if it outlives the recording.
@@ -126,6 +129,8 @@ pub(crate) struct DeviceMemory {
     pub(crate) end_ns: Option<u64>,
     /// The whole device, of which other programs and the driver take a part.
     pub(crate) size_bytes: Option<u64>,
+    /// That part, when it was last sampled.
+    pub(crate) outside_bytes: Option<u64>,
     pub(crate) attribution: Derived<Attribution>,
 }
 

@@ -23,6 +23,7 @@ pub(crate) use warnings::Warnings;
 
 use crate::alloc::{Annotation, Policy, PytorchSettings};
 use crate::analysis::{Derived, contexts::Contexts};
+use crate::capture::ALLOCATOR_REPLACED;
 use crate::cost::Execution;
 use crate::graph::{Graph, NodeId};
 use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
@@ -134,6 +135,10 @@ pub(crate) struct ModelCosts {
 pub struct Recording {
     pub(crate) file: String,
     pub(crate) format: Format,
+    /// The process's number in a job of several.
+    pub(crate) rank: Option<u32>,
+    /// When its times count from, if the source has a wall clock.
+    pub(crate) origin_unix_ns: Option<u64>,
     pub(crate) strings: Strings,
     pub(crate) stacks: Stacks,
     pub(crate) annotations: Table<AnnotationId, Annotation>,
@@ -168,6 +173,8 @@ impl Recording {
         Self {
             file: String::new(),
             format,
+            rank: None,
+            origin_unix_ns: None,
             strings: Strings::default(),
             stacks: Stacks::default(),
             annotations: Table::default(),
@@ -239,6 +246,7 @@ impl Recording {
             && self.format == Format::Highwater
             && self.model_costs.is_none();
         match () {
+            () if self.warnings().iter().any(|warning| warning.code == ALLOCATOR_REPLACED) => Policy::Highwater,
             // Bare requests come from PyTorch's snapshots, if from anywhere.
             () if self.is_from_pytorch() || self.graph.is_none() => {
                 Policy::Pytorch(self.pytorch_settings.clone().unwrap_or_default())

@@ -68,6 +68,10 @@ impl Warnings {
         }
     }
 
+    pub(crate) fn remove(&mut self, device: &str, codes: &[&str]) {
+        self.0.retain(|warning| warning.device.as_deref() != Some(device) || !codes.contains(&&*warning.code));
+    }
+
     pub(crate) fn as_slice(&self) -> &[Warning] {
         &self.0
     }

@@ -21,6 +21,10 @@ pub struct Memory {
     pub reserved_basis: Option<Basis>,
     /// Each quantity's own maximum, memory older than the recording included.
     pub peak: Bytes,
+    /// The device's size.
+    pub device_bytes: Option<u64>,
+    /// What the driver, libraries and other programs held of it, when that was last sampled.
+    pub outside_bytes: Option<u64>,
     /// When `live_at_peak` is taken.
     pub peak_at: Moment,
     /// The recording's last moment.
@@ -51,6 +55,8 @@ impl Memory {
             allocated_basis: memory.allocated_basis,
             reserved_basis: memory.reserved_basis,
             peak: peak.known(memory),
+            device_bytes: options.device_bytes.or(memory.size_bytes),
+            outside_bytes: memory.outside_bytes,
             peak_at: describe(moment),
             end: Moment { events: memory.events.len() as u64, time_ns: memory.duration_ns() },
             live_at_peak: holders::live_after(device, moment, options.rows),

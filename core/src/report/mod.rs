@@ -46,6 +46,8 @@ pub struct Report {
     pub file: String,
     /// What kind of file that was.
     pub format: Format,
+    /// The process's number in a job of several.
+    pub rank: Option<u32>,
     /// What is wrong, the most important first.
     pub findings: Vec<Finding>,
     /// The questions that the recording cannot answer, with what to record instead.
@@ -87,6 +89,7 @@ impl Report {
         Self {
             file: recording.file.clone(),
             format: recording.format,
+            rank: recording.rank,
             warnings: recording.warnings().iter().cloned().chain(too_small(&memory, options)).collect(),
             findings: findings::findings(&memory, &time),
             missing: findings::missing(recording, &memory, &time),

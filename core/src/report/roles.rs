@@ -66,6 +66,7 @@ pub struct Evidence {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Clue {
     Declared,
+    Labelled(Role),
     BuiltWithModel,
     SizeOfGradient,
     ReplacesParameter,
@@ -91,6 +92,10 @@ impl Clue {
         self.meaning().0
     }
 
+    pub(crate) fn is_measured(self) -> bool {
+        matches!(self, Self::Declared | Self::Labelled(_))
+    }
+
     pub(crate) fn reason(self) -> &'static str {
         self.meaning().1
     }
@@ -99,6 +104,9 @@ impl Clue {
         use Role::{Activations, Gradients, OptimizerState, Parameters, Temporaries, Unknown};
         match self {
             Self::Declared => (Parameters, "the graph's variables or weights"),
+            Self::Labelled(Parameters) => (Parameters, "the modules' parameters and buffers"),
+            Self::Labelled(Gradients) => (Gradients, "the parameters' .grad"),
+            Self::Labelled(role) => (role, "in the optimizer's state"),
             Self::BuiltWithModel => (Parameters, "made in building, moving or loading a model"),
             Self::SizeOfGradient => (Parameters, "never freed, and each the size of a gradient"),
             Self::ReplacesParameter => (Parameters, "made by the optimizer in place of a parameter"),

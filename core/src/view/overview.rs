@@ -45,6 +45,7 @@ impl Overview {
         };
         let fact = |(topic, text)| {
             let (label, target) = match topic {
+                Topic::Memory => ("Memory", Target::tab(Tab::Memory)),
                 Topic::Graph => ("Cost graph", Target::tab(Tab::Graph)),
                 Topic::CriticalPath => {
                     ("Show the path", Target { mark: Some(Mark::Critical), ..Target::tab(Tab::Graph) })
@@ -139,7 +140,7 @@ fn memory_sheets(memory: &Memory, device: usize) -> Vec<Sheet> {
     ];
     let holders = groupings.into_iter().flatten().map(|by| {
         let target = Target { by: Some(by), ..Target::moment(Tab::Memory, device, memory.peak_at.events) };
-        Sheet::of(tables::holders(live, "at the peak", by, ROWS), [by.heading(), "Size"], Unit::Bytes, |_| Some(target))
+        Sheet::of(tables::holders(live, "at the peak", by, ROWS), [by.column(), "Size"], Unit::Bytes, |_| Some(target))
     });
     problems.into_iter().flatten().chain(holders).collect()
 }

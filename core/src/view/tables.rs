@@ -62,11 +62,17 @@ impl Grouping {
     pub fn heading(self) -> &'static str {
         ["Role", "Module", "Line", "Op"][self as usize]
     }
+
+    /// Blocks that have no line go by their op.
+    pub(super) fn column(self) -> &'static str {
+        if self == Self::Line { "Made by" } else { self.heading() }
+    }
 }
 
 /// What a sentence of the overview is about.
 #[derive(Clone, Copy)]
 pub enum Topic {
+    Memory,
     Graph,
     Time,
     CriticalPath,
@@ -97,11 +103,18 @@ pub fn model_costs(report: &Report) -> Option<String> {
         graph.macs.map(|macs| format_plural(macs, "multiply-add")),
         graph.parameter_bytes.map(|bytes| format!("{} of parameters", format_bytes(bytes))),
     ];
+    let lead = if graph.macs.is_some() { "One run takes" } else { "The model has" };
     costs
         .into_iter()
         .flatten()
         .reduce(|first, second| format!("{first} and {second}"))
-        .map(|costs| format!("One run takes {costs}."))
+        .map(|costs| format!("{lead} {costs}."))
+}
+
+fn device_use(report: &Report) -> Option<String> {
+    let memory = &report.memory[report.main_device()?];
+    let [size, outside] = [memory.device_bytes?, memory.outside_bytes?].map(format_bytes);
+    Some(format!("Of the {size} of {}, {outside} was held outside the framework.", memory.device))
 }
 
 fn tensors(report: &Report) -> Option<String> {
@@ -156,6 +169,7 @@ fn critical_path(report: &Report) -> Option<String> {
 /// What is known of a run as a whole, a sentence or two each.
 pub fn overview(report: &Report) -> impl Iterator<Item = (Topic, String)> {
     let sentences = [
+        (Topic::Memory, device_use(report)),
         (Topic::Graph, model_costs(report)),
         (Topic::Graph, tensors(report)),
         (Topic::Time, steps(report)),

@@ -2,6 +2,7 @@
 
 mod allocator_policies;
 mod allocator_properties;
+mod capture;
 mod cost_graph;
 mod cost_model;
 mod diff;

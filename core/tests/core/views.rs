@@ -81,7 +81,10 @@ fn the_address_map_at_a_failure_marks_the_blocks_that_pin_segments() {
     let picture = explorer.addresses(BY_LINE, explorer.outline().devices[0].last_oom_at.unwrap()).unwrap();
     let pinned: Vec<_> = picture.rows.iter().filter(|row| row.is_pinned).collect();
     assert!(!pinned.is_empty() && pinned.iter().all(|row| row.used_bytes < row.bytes / 2));
-    assert_eq!(picture.pins.rows.len(), pinned.iter().flat_map(|row| &row.pieces).map(|it| it.blocks.len()).sum::<usize>());
+    assert_eq!(
+        picture.pins.rows.len(),
+        pinned.iter().flat_map(|row| &row.pieces).map(|it| it.blocks.len()).sum::<usize>()
+    );
     for row in &picture.rows {
         assert!(row.pieces.is_sorted_by(|a, b| a.offset + a.bytes <= b.offset));
         assert!(row.pieces.iter().all(|piece| piece.offset + piece.bytes <= row.bytes));

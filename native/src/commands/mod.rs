@@ -6,6 +6,8 @@ mod export;
 mod fit;
 mod memtypes;
 mod predict;
+#[cfg(unix)]
+mod record;
 mod replay;
 mod report;
 mod run;
@@ -24,6 +26,9 @@ use std::rc::Rc;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Run a PyTorch, TensorFlow or JAX program as it is, and record its memory and time
+    #[cfg(unix)]
+    Record(record::Args),
     /// Show what is wrong, the memory peak, what holds it, and where the time goes
     Report(report::Args),
     /// Explore recordings in a browser
@@ -106,11 +111,15 @@ impl Device {
 pub(crate) enum Outcome {
     Done,
     LimitBroken,
+    /// The exit status of a program that was run.
+    Like(u8),
 }
 
 impl Command {
     pub(crate) fn run(self) -> Result<Outcome> {
         match self {
+            #[cfg(unix)]
+            Self::Record(args) => record::run(&args),
             Self::Report(args) => report::run(&args),
             Self::View(args) => view::run(&args),
             Self::Fit(args) => fit::run(&args),

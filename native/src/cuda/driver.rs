@@ -3,7 +3,7 @@
 use cudarc::driver::{DriverError, sys};
 use highwater_core::alloc::DeviceError;
 
-const REQUIRED: [&str; 22] = [
+const REQUIRED: [&str; 23] = [
     "cuInit",
     "cuGetErrorString",
     "cuDeviceGet",
@@ -17,6 +17,7 @@ const REQUIRED: [&str; 22] = [
     "cuCtxPopCurrent_v2",
     "cuMemAlloc_v2",
     "cuMemFree_v2",
+    "cuMemGetInfo_v2",
     "cuMemHostAlloc",
     "cuMemFreeHost",
     "cuStreamCreate",

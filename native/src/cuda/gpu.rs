@@ -61,6 +61,14 @@ impl Gpu {
         self.total_bytes
     }
 
+    /// How much of its memory nobody holds.
+    pub fn free_bytes(&self) -> Result<u64, CudaError> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: The context is current, and the pointers are to locals.
+        self.in_context(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
+        Ok(free as u64)
+    }
+
     /// An allocator of its memory, with Highwater's policy, or with BFC where the driver cannot map pages.
     pub fn allocator(self: &Arc<Self>) -> Result<PoolAllocator<DeviceMemory>, CudaError> {
         let pool = Pool::new(&Policy::Highwater, DeviceMemory::new(self)?);

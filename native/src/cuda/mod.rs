@@ -13,10 +13,16 @@
 
 mod device_memory;
 pub(crate) mod driver;
+#[allow(missing_docs)]
+mod events;
 mod gpu;
+mod handle;
 mod pinned_memory;
 
 pub use device_memory::DeviceMemory;
 pub use driver::CudaError;
+#[doc(hidden)]
+pub use events::{Event, Events};
 pub use gpu::Gpu;
+pub(crate) use handle::Handle;
 pub use pinned_memory::PinnedMemory;

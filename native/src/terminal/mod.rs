@@ -28,6 +28,11 @@ pub(crate) fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "highwater: {}", printable(message));
 }
 
+/// Writes a screen to standard error, for when standard output is another program's.
+pub(crate) fn tell(screen: &str) {
+    let _ = write!(std::io::stderr(), "\n{screen}");
+}
+
 /// A bar on standard error, if that is a terminal. It goes when it is dropped.
 pub(crate) fn progress(what: &'static str, length: u64) -> ProgressBar {
     let style =

@@ -89,9 +89,11 @@ fn holders(screen: &mut Screen, memory: &Memory, by: Grouping, rows: usize) {
     }
     screen.table(&tables::holders(live, &when, by, rows));
     if live.roles.iter().any(|role| !matches!(role.role, Role::Unknown | Role::Temporaries)) {
+        let is_exact = live.roles.iter().any(|role| role.basis == Basis::Measured);
+        let basis = if is_exact { "partly estimated" } else { "estimated" };
         let roles = live.roles.iter().filter(|role| role.bytes >= live.bytes / 1000);
         let roles: Vec<_> = roles.map(|role| format!("{} {}", format_bytes(role.bytes), role.role)).collect();
-        screen.paragraph("  By role: ", &format!("{} (estimated; --by role says how).", roles.join(", ")));
+        screen.paragraph("  By role: ", &format!("{} ({basis}; --by role says how).", roles.join(", ")));
     }
 }
 

@@ -4,6 +4,7 @@ use crate::control::CONTROL;
 use crate::*;
 use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_uint};
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 const CONTEXT: usize = 0xc0;
@@ -12,7 +13,12 @@ const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_int = 102;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 static RETAINED: AtomicUsize = AtomicUsize::new(0);
-thread_local!(static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+// It is never dropped, since a program still frees memory while its threads end.
+thread_local!(static STACK: ManuallyDrop<RefCell<Vec<usize>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) });
+
+fn stack<T>(work: impl FnOnce(&mut Vec<usize>) -> T) -> T {
+    STACK.with(|stack| work(&mut stack.borrow_mut()))
+}
 
 pub(crate) fn always() -> Status {
     Ok(())
@@ -24,8 +30,18 @@ pub(crate) fn initialised() -> Status {
 
 pub(crate) fn in_context() -> Status {
     initialised()?;
-    require(RETAINED.load(SeqCst) > 0 && STACK.with_borrow(|stack| !stack.is_empty()), INVALID_CONTEXT)?;
+    require(RETAINED.load(SeqCst) > 0 && stack(|stack| !stack.is_empty()), INVALID_CONTEXT)?;
     CONTROL.lock().unwrap().sticky_error.map_or(Ok(()), Err)
+}
+
+/// As the runtime does, it makes the primary context current on a thread that has none.
+pub(crate) fn primary() -> Status {
+    IS_INITIALISED.store(true, SeqCst);
+    if stack(|stack| stack.is_empty()) {
+        RETAINED.fetch_add(1, SeqCst);
+        stack(|stack| stack.push(CONTEXT));
+    }
+    in_context()
 }
 
 fn check_device(device: c_int) -> Status {
@@ -89,10 +105,10 @@ driver! {
     }
 
     initialised fn cuCtxPushCurrent_v2(context: usize) {
-        require(context == CONTEXT, INVALID_CONTEXT).map(|()| STACK.with_borrow_mut(|stack| stack.push(context)))
+        require(context == CONTEXT, INVALID_CONTEXT).map(|()| stack(|stack| stack.push(context)))
     }
 
     initialised fn cuCtxPopCurrent_v2(context: Out<usize>) {
-        context.set(STACK.with_borrow_mut(Vec::pop).ok_or(INVALID_CONTEXT)?)
+        context.set(stack(Vec::pop).ok_or(INVALID_CONTEXT)?)
     }
 }

@@ -21,7 +21,7 @@ struct Layout {
 }
 
 #[repr(C)]
-struct Suggestion {
+pub(crate) struct Suggestion {
     algorithm: [u64; 8],
     workspace_bytes: usize,
     status: c_int,

@@ -14,6 +14,7 @@ mod cublaslt;
 mod cudnn;
 mod kernels;
 mod memory;
+mod runtime;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -41,7 +42,7 @@ fn require(holds: bool, code: c_int) -> Status {
 macro_rules! driver {
     ($($check:ident fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> std::ffi::c_int {
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> std::ffi::c_int {
             let run = || -> $crate::Status {
                 $crate::control::enter(stringify!($name))?;
                 $check()?;

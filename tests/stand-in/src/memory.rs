@@ -173,6 +173,11 @@ driver! {
         memory().free(address, Kind::Device)
     }
 
+    in_context fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) {
+        let capacity = CONTROL.lock().unwrap().capacity;
+        free.set(capacity.saturating_sub(memory().used)).and(total.set(capacity))
+    }
+
     in_context fn cuMemAllocAsync(address: Out<usize>, bytes: usize, _stream: usize) {
         address.set(memory().allocate(bytes, Kind::Device)?)
     }

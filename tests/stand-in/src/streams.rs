@@ -80,6 +80,11 @@ pub(crate) fn finish(stream: usize) -> Status {
     in_context()
 }
 
+pub(crate) fn finish_all() -> Status {
+    let streams: Vec<usize> = queues().streams.keys().copied().collect();
+    streams.into_iter().try_for_each(finish)
+}
+
 driver! {
     in_context fn cuStreamCreate(stream: Out<usize>, flags: c_uint) {
         // Streams that synchronise with the default one are not modelled.

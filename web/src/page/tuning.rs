@@ -32,6 +32,11 @@ pub(super) fn tuning(viewer: Viewer) -> impl IntoView {
     view! { <main class="page"><div class="sheets tuning">{move || all.get().map(|all| sheet(viewer, &tunings::problems(&all)))} {problem}</div></main> }
 }
 
+/// Labels point to the middle, so two on opposite sides need twice the room.
+fn reach(first_x: f64, second_x: f64) -> f64 {
+    if (first_x > SIZE[0] / 2.0) == (second_x > SIZE[0] / 2.0) { 170.0 } else { 340.0 }
+}
+
 fn scatter(tuning: &Tuning) -> Option<impl IntoView + use<>> {
     let timed: Vec<(&Measurement, u64)> =
         tunings::fastest_first(tuning).into_iter().filter_map(|it| Some((it, it.time_ns?))).collect();
@@ -50,8 +55,9 @@ fn scatter(tuning: &Tuning) -> Option<impl IntoView + use<>> {
     let mut labelled = Vec::<[f64; 2]>::new();
     let dot = |(candidate, ns): &(&Measurement, u64)| {
         let (at, standing) = ([x(candidate.scratch_bytes), y(*ns)], tunings::standing(tuning, candidate));
-        let has_room =
-            labelled.iter().all(|other| (other[1] - at[1]).abs() >= LINE || (other[0] - at[0]).abs() > 340.0);
+        let has_room = labelled
+            .iter()
+            .all(|other| (other[1] - at[1]).abs() >= LINE || (other[0] - at[0]).abs() > reach(other[0], at[0]));
         labelled.extend(has_room.then_some(at));
         let (anchor, offset) = if at[0] > SIZE[0] / 2.0 { ("end", -9.0) } else { ("start", 9.0) };
         let label = super::controls::shorten(&candidate.name, 26) + if standing == "chosen" { " (chosen)" } else { "" };

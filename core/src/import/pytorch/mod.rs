@@ -18,6 +18,7 @@ pub(super) fn read_snapshot(input: &mut Input<'_>) -> Result<Recording, Fault> {
     (recording.strings, recording.stacks) = (folded.strings, folded.stacks);
 
     let origin_us = folded.origin_us;
+    recording.origin_unix_ns = origin_us.and_then(|us| us.get().checked_mul(1_000));
     for (index, device) in &snapshot.devices {
         let entries = device.trace.iter().map(|entry| &folded.entries[*entry as usize]);
         let entries = entries.filter(|entry| entry.action != fold::Action::Neutral);

@@ -318,5 +318,6 @@ impl Events {
             (span.start_ns, span.self_ns) = (span.start_ns.saturating_sub(origin_ns), span.duration_ns);
         }
         self.memory.iter_mut().for_each(|event| event.change.time_ns -= origin_ns);
+        self.recording.origin_unix_ns = origin_ns.checked_sub(BIAS_NS).filter(|_| self.is_kineto);
     }
 }

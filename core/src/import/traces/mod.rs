@@ -59,6 +59,9 @@ struct Contents {
     has_schema: bool,
     is_bare: bool,
     process: Option<i64>,
+    rank: Option<u32>,
+    /// What newer profiles count their times from.
+    base_unix_ns: u64,
     /// By device index.
     gpu_sizes: Vec<(i64, u64)>,
 }
@@ -73,11 +76,14 @@ pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
         read => read.map(|()| false).map_err(|cause| cause.at(Place::Byte(input.offset())))?,
     };
     let gpu_sizes = std::mem::take(&mut contents.gpu_sizes);
+    let Contents { rank, base_unix_ns, .. } = contents;
     let mut recording = match contents {
         Contents { events: Some(events), .. } if !(contents.is_bare && events.count == 0) => from_events(events)?,
         Contents { nodes: Some(nodes), has_schema: true, process, .. } => dataflow::recording(nodes, process),
         _ => return Err(Cause::Unsupported("JSON of no known format".into()).into()),
     };
+    recording.rank = rank;
+    recording.origin_unix_ns = recording.origin_unix_ns.and_then(|origin_ns| origin_ns.checked_add(base_unix_ns));
     for memory in &mut recording.memory {
         memory.size_bytes =
             gpu_sizes.iter().find(|(index, _)| memory.device == format!("cuda:{index}")).map(|(_, bytes)| *bytes);
@@ -116,6 +122,17 @@ impl Contents {
                     self.gpu_sizes.extend(index.zip(bytes.and_then(|bytes| u64::try_from(bytes).ok())));
                     Ok(())
                 })?,
+                (b"distributedInfo", _) => json::scan(input, |json| {
+                    json.fields(|key, json| {
+                        let number = json::integer(json.value()?).filter(|_| key == b"rank");
+                        self.rank = number.and_then(|rank| rank.try_into().ok()).or(self.rank);
+                        Ok(())
+                    })
+                })?,
+                (b"baseTimeNanoseconds", _) => {
+                    let base_ns = json::scan(input, |json| json.value().map(json::integer))?;
+                    self.base_unix_ns = base_ns.and_then(|ns| ns.try_into().ok()).unwrap_or(0);
+                }
                 (b"pid", _) => self.process = json::scan(input, |json| json.value().map(json::integer))?,
                 (key, _) => json::scan(input, |json| json.value().map(|_| self.has_schema |= key == b"schema"))?,
             }

@@ -2,10 +2,10 @@
 //!
 //! It is column-major, so it sees each of our matrices transposed, and is asked for the factors in the other order.
 
-use super::handle::Handle;
 use super::libraries;
 use crate::alloc::Stream;
 use crate::cuda::Gpu;
+use crate::cuda::Handle;
 use crate::exec::problem::{Candidate, MatMul, Operands, Precision};
 use anyhow::{Result, anyhow, ensure};
 use cudarc::cublaslt::sys::{self, cudaDataType_t as Type};

@@ -1,9 +1,9 @@
 //! Convolutions by cuDNN.
 
-use super::handle::Handle;
 use super::libraries;
 use crate::alloc::Stream;
 use crate::cuda::Gpu;
+use crate::cuda::Handle;
 use crate::exec::problem::{Axis, Candidate, Convolution, Kind, Operands, Precision};
 use anyhow::{Result, anyhow, ensure};
 use cudarc::cudnn::sys::{

@@ -1,9 +1,9 @@
 //! Launches the kernels of `kernels.cu`, whose parameters are words in the order of its structs.
 
 use super::GpuDevice;
-use super::handle::Handle;
 use crate::alloc::{Region, Stream};
 use crate::cuda::Gpu;
+use crate::cuda::Handle;
 use crate::cuda::driver::call;
 use crate::exec::kernel::{Addresses, Arithmetic, Kernel};
 use crate::exec::problem::{Axis, Convolution, Kind, MatMul, Operands, Problem, Window, Work};

@@ -2,17 +2,15 @@
 
 mod cublaslt;
 mod cudnn;
-mod events;
-mod handle;
 mod launch;
 pub mod libraries;
 
-pub use events::Event;
+pub use crate::cuda::Event;
 
 use super::problem::{Candidate, Problem, Work};
 use crate::alloc::{Allocation, PoolAllocator, Request, Stream};
 use crate::cuda::driver::{self, call};
-use crate::cuda::{CudaError, Gpu, PinnedMemory};
+use crate::cuda::{CudaError, Events, Gpu, PinnedMemory};
 use anyhow::Result;
 use cudarc::driver::sys;
 use highwater_core::graph::NodeId;
@@ -38,7 +36,7 @@ pub struct GpuDevice {
     cudnn: Result<Rc<cudnn::Cudnn>, String>,
     cublaslt: Result<Rc<cublaslt::CublasLt>, String>,
     kernels: Rc<launch::Kernels>,
-    events: events::Events,
+    events: Events,
     /// A pinned word, to which a kernel writes 1 more than its node's id if it meets an index that is out of range.
     fault: Allocation<Arc<PoolAllocator<PinnedMemory>>>,
     stream: Stream,
@@ -56,7 +54,7 @@ impl GpuDevice {
             // cuDNN needs cuBLASLt, and finds it among what is loaded.
             cublaslt: cublaslt::CublasLt::new(&gpu, stream).map(Rc::new).map_err(reason),
             cudnn: cudnn::Cudnn::new(&gpu, stream).map(Rc::new).map_err(reason),
-            events: events::Events::new(&gpu, stream),
+            events: Events::timed(&gpu, stream),
             fault: Allocation::new(Arc::new(gpu.pinned_allocator(2 << 20)), &Request::new(8).on(stream))?,
             stream,
             gpu,

@@ -11,7 +11,7 @@ use std::fmt::Write as _;
 
 /// As many as the style sheet has.
 pub(super) const HEAT_STEPS: u32 = 6;
-const LABEL_CHARACTERS: usize = 23;
+const LABEL_CHARACTERS: usize = 22;
 
 impl Colour {
     pub(super) fn amount(self, totals: &Totals) -> Option<u64> {

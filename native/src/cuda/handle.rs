@@ -4,16 +4,21 @@ use crate::cuda::{CudaError, Gpu};
 use std::sync::Arc;
 
 /// Destroyed when it is dropped, with its GPU's context current.
-pub(super) struct Handle<T> {
+pub(crate) struct Handle<T> {
     raw: *mut T,
-    destroy: Box<dyn Fn(*mut T)>,
+    destroy: Box<dyn Fn(*mut T) + Send + Sync>,
     gpu: Arc<Gpu>,
 }
+
+// SAFETY: The driver's calls are thread-safe, events included, and each of ours makes its context current.
+unsafe impl Send for Handle<cudarc::driver::sys::CUevent_st> {}
+// SAFETY: As above.
+unsafe impl Sync for Handle<cudarc::driver::sys::CUevent_st> {}
 
 impl<T: 'static> Handle<T> {
     /// # Safety
     /// `destroy` must be the function that frees what `create` writes.
-    pub(super) unsafe fn new<E: From<CudaError>, Status: 'static>(
+    pub(crate) unsafe fn new<E: From<CudaError>, Status: 'static>(
         gpu: &Arc<Gpu>,
         create: impl FnOnce(*mut *mut T) -> Result<(), E>,
         destroy: unsafe fn(*mut T) -> Status,
@@ -24,11 +29,11 @@ impl<T: 'static> Handle<T> {
         Ok(Self { raw, destroy: Box::new(move |raw| drop(unsafe { destroy(raw) })), gpu: gpu.clone() })
     }
 
-    pub(super) fn raw(&self) -> *mut T {
+    pub(crate) fn raw(&self) -> *mut T {
         self.raw
     }
 
-    pub(super) fn gpu(&self) -> &Arc<Gpu> {
+    pub(crate) fn gpu(&self) -> &Arc<Gpu> {
         &self.gpu
     }
 }

@@ -1,27 +1,25 @@
-//! Points on the stream, which both time its work and tell when that is done.
+//! Points on a stream, which both time its work and tell when that is done.
 
-use super::handle::Handle;
+use super::driver::{self, call};
+use super::{CudaError, Gpu, Handle};
 use crate::alloc::{DeviceError, Stream};
-use crate::cuda::driver::{self, call};
-use crate::cuda::{CudaError, Gpu};
 use cudarc::driver::sys;
 use highwater_core::references::Fence;
-use std::cell::RefCell;
 use std::mem::ManuallyDrop;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-type Spare = Rc<RefCell<Vec<Handle<sys::CUevent_st>>>>;
+type Spare = Arc<Mutex<Vec<Handle<sys::CUevent_st>>>>;
 
 /// Uses events again, since making one costs more than recording it.
-pub(super) struct Events {
+pub struct Events {
+    flags: sys::CUevent_flags,
     spare: Spare,
     stream: Stream,
     gpu: Arc<Gpu>,
 }
 
 #[derive(Clone)]
-pub struct Event(Rc<Lent>);
+pub struct Event(Arc<Lent>);
 
 struct Lent {
     handle: ManuallyDrop<Handle<sys::CUevent_st>>,
@@ -29,18 +27,25 @@ struct Lent {
 }
 
 impl Events {
-    pub(super) fn new(gpu: &Arc<Gpu>, stream: Stream) -> Self {
-        Self { spare: Spare::default(), stream, gpu: gpu.clone() }
+    pub fn untimed(gpu: &Arc<Gpu>, stream: Stream) -> Self {
+        Self { flags: sys::CUevent_flags::CU_EVENT_DISABLE_TIMING, ..Self::timed(gpu, stream) }
     }
 
-    pub(super) fn record(&self) -> Result<Event, CudaError> {
-        let spare = self.spare.borrow_mut().pop();
+    pub(crate) fn timed(gpu: &Arc<Gpu>, stream: Stream) -> Self {
+        Self { flags: sys::CUevent_flags::CU_EVENT_DEFAULT, spare: Spare::default(), stream, gpu: gpu.clone() }
+    }
+
+    pub fn record(&self) -> Result<Event, DeviceError> {
+        let (stream, spare) =
+            (self.gpu.handle(self.stream)?, self.spare.lock().unwrap_or_else(PoisonError::into_inner).pop());
         // SAFETY: The functions make and destroy an event, and the event and the stream are this GPU's.
         unsafe {
-            let fresh = || Handle::new(&self.gpu, |event| call!(cuEventCreate(event, 0)), sys::cuEventDestroy_v2);
+            let fresh = || {
+                Handle::new(&self.gpu, |event| call!(cuEventCreate(event, self.flags as u32)), sys::cuEventDestroy_v2)
+            };
             let handle = spare.map_or_else(fresh, Ok)?;
-            self.gpu.in_context(|| call!(cuEventRecord(handle.raw(), self.stream.0 as _)))?;
-            Ok(Event(Rc::new(Lent { handle: ManuallyDrop::new(handle), spare: self.spare.clone() })))
+            self.gpu.in_context(|| call!(cuEventRecord(handle.raw(), stream)))?;
+            Ok(Event(Arc::new(Lent { handle: ManuallyDrop::new(handle), spare: self.spare.clone() })))
         }
     }
 }
@@ -48,7 +53,8 @@ impl Events {
 impl Drop for Lent {
     fn drop(&mut self) {
         // SAFETY: The handle is taken only here.
-        self.spare.borrow_mut().push(unsafe { ManuallyDrop::take(&mut self.handle) });
+        let handle = unsafe { ManuallyDrop::take(&mut self.handle) };
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner).push(handle);
     }
 }
 

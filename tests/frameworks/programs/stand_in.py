@@ -1,0 +1,102 @@
+"""Programs that only allocate, since the stand-in's GPU of 1 GiB runs none of PyTorch's kernels."""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+import time
+
+import torch
+
+driver = ctypes.CDLL("libcuda.so.1")
+
+
+def block(mib):
+    return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+
+
+def failure(action):
+    try:
+        action()
+    except RuntimeError as error:
+        return [type(error).__name__, str(error)]
+
+
+def fragmented():
+    large = [block(240) for _ in range(4)]
+    del large
+    pins = [block(130) for _ in range(4)]
+    return [block(200), pins]
+
+
+def caught():
+    held = block(600)
+    error = failure(lambda: block(600))
+    del held
+    for _ in range(200):
+        block(1)
+    return error
+
+
+def crowded():
+    address = ctypes.c_void_p()
+    held = block(100)
+    assert driver.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(700 << 20)) == 0
+    return [failure(lambda: block(400)), held.nbytes]
+
+
+def training():
+    weight = torch.nn.Parameter(torch.empty(4 << 20, device="cuda"))
+
+    class Still(torch.optim.Optimizer):
+        def step(self):
+            if not self.state[weight]:
+                self.state[weight]["moments"] = block(32)
+
+    optimizer, outside = Still([weight], {}), ctypes.c_void_p()
+    assert driver.cudaMalloc(ctypes.byref(outside), ctypes.c_size_t(100 << 20)) == 0
+    for _ in range(8):
+        weight.grad = None
+        activations = block(64)
+        weight.grad = torch.empty(4 << 20, device="cuda")
+        del activations
+        optimizer.step()
+    return [torch.cuda.max_memory_allocated(), optimizer]
+
+
+def waiting():
+    held = [block(100)]
+    print(os.getpid(), flush=True)
+    while held:
+        time.sleep(0.1)
+
+
+def served():
+    tensors = [block(3), torch.empty(0, device="cuda"), torch.empty(1000, device="cuda")]
+    # The stand-in's memory is the host's.
+    ctypes.memset(tensors[0].data_ptr(), 7, 3 << 20)
+    return [[it.data_ptr() for it in tensors], torch.cuda.memory_allocated()]
+
+
+def delayed():
+    stream, gate = torch.cuda.Stream(), threading.Event()
+    wait = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: gate.wait() and None)
+    tensor = block(8)
+    first = tensor.data_ptr()
+    assert driver.cuLaunchHostFunc(ctypes.c_void_p(stream.cuda_stream), wait, None) == 0
+    tensor.record_stream(stream)
+    del tensor
+    while_busy = block(8).data_ptr()
+    gate.set()
+    stream.synchronize()
+    return [first, while_busy, block(8).data_ptr()]
+
+
+def pooled():
+    block(1)
+    return failure(lambda: torch._C._cuda_beginAllocateToPool(0, (0, 1)))
+
+
+result = globals()[sys.argv[1]]()
+print(json.dumps(result, default=lambda _: None))

@@ -1,0 +1,57 @@
+"""However a program ends, there is a recording, and the command ends as the program did."""
+
+import os
+import signal
+import sys
+
+import pytest
+from conftest import codes, device, python, record, recording, report, wait_for_file, written
+
+ENDLESS = python("train_torch.py", 1_000_000, "wait")
+
+
+def has_training(found):
+    return device(found, "cpu")["peak"]["allocated_bytes"] > 10_000_000
+
+
+def test_an_exception():
+    done = record(python("train_torch.py", 6, "raise"), status=1)
+    assert "ValueError: the program's own fault" in done.stderr
+    assert has_training(report())
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal(number, send):
+    with recording(ENDLESS) as process:
+        send(process.pid, number)
+        process.communicate(timeout=120)
+    assert process.returncode == -number
+    assert written() == ["recording.highwater"]
+    assert has_training(report())
+
+
+def test_a_signal_asks_for_the_present_state_and_a_kill_leaves_it():
+    with recording(ENDLESS) as process:
+        process.send_signal(signal.SIGUSR2)
+        wait_for_file(process)
+        assert has_training(report()) and process.poll() is None
+        os.kill(process.program, signal.SIGKILL)
+        process.communicate(timeout=120)
+    assert process.returncode == 128 + signal.SIGKILL
+    assert has_training(report()) and "unfinished" in codes(report())
+
+
+def test_a_fault_in_the_hook_does_not_reach_the_program():
+    program = "import gc, torch\ngc.get_objects = None\nprint(torch.nn.Linear(2, 2)(torch.ones(2)).shape)"
+    done = record([sys.executable, "-c", program])
+    assert done.stdout == "torch.Size([2])\n"
+    assert "A part of the recording is missing" in done.stderr
+
+
+def test_the_environment_is_not_stored(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "an-unusual-secret")
+    record(python("train_torch.py", 3))
+    with open("recording.highwater", "rb") as file:
+        stored = file.read()
+    assert b"train_torch.py" in stored and b"an-unusual-secret" not in stored
