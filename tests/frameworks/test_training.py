@@ -73,3 +73,4 @@ def test_jax_has_the_peak_of_its_compiler():
     found = report()
     assert device(found, "xla:jit_step")["peak"]["reserved_bytes"] == pytest.approx(peak, rel=0.001)
     assert found["time"]["top_ops"]
+    assert len({memory["device"] for memory in found["memory"]}) == len(found["memory"])

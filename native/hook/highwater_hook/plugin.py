@@ -53,7 +53,8 @@ def install(torch: Any, session: Session, path: str, on_failure: Callable[[], No
     hooks.set_begin_allocate_to_pool(address("highwater_torch_refuse_pool"))
     torch.cuda.memory.change_current_allocator(plugged)
     torch._C._cuda_memoryStats = memory_stats
-    torch._C._cuda_resetPeakMemoryStats = library.highwater_reset_peaks
+    # The compiler hashes these functions, which it cannot do with one of a C library.
+    torch._C._cuda_resetPeakMemoryStats = lambda device: library.highwater_reset_peaks(device)
     callbacks.append(FailureCallback(on_failure))
     library.highwater_start_recording(ctypes.c_size_t(EVENTS), callbacks[-1])
     torch.cuda._lazy_call(session.guarded(on_gpu))

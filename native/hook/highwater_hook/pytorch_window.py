@@ -56,9 +56,10 @@ class ProfilerWindow:
 
     def close(self) -> None:
         # A range that is still open would later write into the stopped profiler's memory.
-        for scope in instances(self.torch.autograd.profiler.record_function):
-            if getattr(scope, "record", None) is not None:
-                self.torch.ops.profiler._record_function_exit._RecordFunction(scope.record)
+        with self.session.working():
+            for scope in instances(self.torch.autograd.profiler.record_function):
+                if getattr(scope, "record", None) is not None:
+                    self.torch.ops.profiler._record_function_exit._RecordFunction(scope.record)
         self.stop_observing()
         if self.observes:
             self.torch._C._profiler._remove_execution_trace_observer()

@@ -5,7 +5,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, repeat, starmap, tee
+from itertools import chain, compress, repeat, starmap
 from typing import Any
 
 from .notes import Label, OlderBlock, Role
@@ -13,8 +13,12 @@ from .notes import Label, OlderBlock, Role
 
 def instances(*kinds: type) -> list[Any]:
     # All in C, so that no other thread runs while we hold the objects that it is still building.
-    objects, twins = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(issubclass, map(type, twins), repeat(kinds))))
+    objects: list[Any] = []
+    fill = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
+    found = compress(objects, map(issubclass, map(type, objects), repeat(kinds)))
+    # The list holds itself, and would keep every tensor alive until the next collection.
+    clear = filter(None, starmap(objects.clear, [()]))
+    return list(chain(fill, found, clear))
 
 
 class Tensors:

@@ -98,7 +98,9 @@ fn holders(screen: &mut Screen, memory: &Memory, by: Grouping, rows: usize) {
 }
 
 fn other_devices(screen: &mut Screen, report: &Report, shown: usize) {
-    let others = report.memory.iter().enumerate().filter(|(device, _)| *device != shown).map(|(_, memory)| {
+    let mut others: Vec<_> = report.memory.iter().enumerate().filter(|(device, _)| *device != shown).collect();
+    others.sort_by_key(|(_, memory)| std::cmp::Reverse((!memory.ooms.is_empty(), memory.peak.in_use())));
+    let others = others.into_iter().map(|(_, memory)| {
         let failed = if memory.ooms.is_empty() { "" } else { " (ran out)" };
         format!("{} {}{failed}", memory.device, format_bytes(memory.peak.in_use().unwrap_or(0)))
     });

@@ -16,13 +16,14 @@ const EXAMPLES: [(&str, &str, &[&str]); 3] = [
     ("ResNet-50 in TensorFlow", "A training step, node by node", &["resnet50.runmeta.pb.gz"]),
 ];
 
-const RECIPES: [(&str, &str); 4] = [
+const RECIPES: [(&str, &str); 5] = [
+    ("PyTorch, TensorFlow or JAX, with no change to the code", "highwater record -- python train.py"),
     (
-        "PyTorch, for memory",
+        "From inside PyTorch, for memory",
         "torch.cuda.memory._record_memory_history()\ntrain_a_few_steps()\ntorch.cuda.memory._dump_snapshot(\"snapshot.pickle\")",
     ),
     (
-        "PyTorch, for time too",
+        "From inside PyTorch, for time too",
         "with torch.profiler.profile(profile_memory=True, with_stack=True) as p:\n    train_a_few_steps()\np.export_chrome_trace(\"trace.json\")",
     ),
     (

@@ -247,6 +247,12 @@ impl Profile {
             }
             memory.push(ledger::history(strings[allocator].to_owned(), &changes, warnings)?);
         }
+        // A function is compiled anew for each shape, under one name.
+        let mut names = HashMap::new();
+        recording
+            .memory
+            .iter_mut()
+            .for_each(|memory| memory.device = Node::numbered(memory.device.clone(), &mut names));
         recording.graph = (!nodes.is_empty()).then(|| Graph::new(nodes).ok()).flatten();
         Ok(recording)
     }
