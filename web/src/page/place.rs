@@ -143,9 +143,8 @@ impl Navigator {
     /// A change within a step, such as a zoom.
     pub(super) fn adjust(self, change: impl FnOnce(&mut Place)) {
         self.place.update(change);
-        if self.pending.read_value().is_none() {
-            self.pending.set_value(set_timeout_with_handle(move || self.settle(), SETTLING).ok());
-        }
+        let timer = set_timeout_with_handle(move || self.settle(), SETTLING).ok();
+        std::mem::replace(&mut *self.pending.write_value(), timer).iter().for_each(TimeoutHandle::clear);
     }
 
     fn settle(self) {

@@ -92,7 +92,7 @@ fn scene_box(
     };
     let room = if each.is_open { (width / 7.5) as usize - amount.len() - 2 } else { LABEL_CHARACTERS };
     let second_line =
-        (!each.is_open).then(|| view! { <text x="9" y="35">{shorten(&kind, 27 - amount.chars().count())}</text> });
+        (!each.is_open).then(|| view! { <text x="9" y="35">{shorten(&kind, 25 - amount.chars().count())}</text> });
     let stack = (each.repeats > 1 && !each.is_open)
         .then(|| view! { <rect class="behind" x="5" y="5" width=width height=height rx="9" /> });
 
@@ -126,7 +126,7 @@ fn scene_box(
             {stack}
             <rect class="face" width=width height=height rx=if is_scope { 9 } else { 3 } />
             {each.is_open.then(|| view! { <rect class="handle" width=width height="28" /> })}
-            <text class="label" x="9" y="18">{prefix.clone()} {shorten(&each.label, room.saturating_sub(prefix.chars().count()))}</text>
+            <text class="label" x="9" y="18">{prefix.clone()} {shorten(&without_second_stem(&each.label), room.saturating_sub(prefix.chars().count()))}</text>
             {second_line}
             <text class="amount" x=width - 9.0 y=if each.is_open { 18 } else { 35 }>{amount.clone()}</text>
         </g>
@@ -151,4 +151,15 @@ fn edge(edge: &SceneEdge, most: u64, is_marked: bool, picked: Memo<Option<Item>>
             <path class="head" d=format!("M{end_x:.0} {end_y:.0}l-{half:.1} {back}h{:.1}z", 2.0 * half) />
         </g>
     })
+}
+
+/// Makes "layer_0 … 23" of "layer_0 … layer_23", so that the numbers are not what is cut.
+fn without_second_stem(label: &str) -> String {
+    let stem = |name: &str| name.trim_end_matches(|it: char| it.is_ascii_digit()).to_owned();
+    match label.split_once(" … ") {
+        Some((first, last)) if stem(first) == stem(last) && stem(last) != last => {
+            format!("{first} … {}", &last[stem(last).len()..])
+        }
+        _ => label.to_owned(),
+    }
 }
