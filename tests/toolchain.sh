@@ -84,6 +84,9 @@ need_python() {
 need_frameworks() {
   frameworks_bin=$cache/frameworks/bin
   from_pip frameworks tests/frameworks/requirements.txt
+  have java && return
+  from_conda java openjdk=21 || give_up "Spark needs Java 17 or later. Install it, or micromamba."
+  export JAVA_HOME=$cache/java/lib/jvm
 }
 
 # Exports CHROMIUM, the browser's path.

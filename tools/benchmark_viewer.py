@@ -74,22 +74,23 @@ def empty_viewer() -> Iterator[tuple[Browser, Page]]:
             server.kill()
 
 
-def step_costs(page: Page) -> list[float]:
-    """The milliseconds of script and drawing for each step of zooming in, moving and zooming out."""
+def step_costs(page: Page) -> tuple[float, float]:
+    """The median milliseconds of a step of zooming or moving: on the page's own thread, and on all of its threads."""
 
-    def busy() -> float:
-        # The page's own process holds its script, its worker, its layout and its rasterising.
+    def busy() -> tuple[float, float]:
+        # The other threads are its worker, and those that rasterise and composite.
         renderers = [it for it in browser_processes() if "--type=renderer" in " ".join(it.cmdline())]
         tasks = (task for process in renderers for task in Path(f"/proc/{process.pid}/task").iterdir())
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e6
+        spent = {int(task.name): int((task / "schedstat").read_text().split()[0]) / 1e6 for task in tasks}
+        return sum(spent[process.pid] for process in renderers), sum(spent.values())
 
     costs = []
     for key in "".join(key * (STEPS // 4) for key in "edaq"):
         before = busy()
         page.keyboard.press(key)
         time.sleep(0.15)
-        costs.append(busy() - before)
-    return costs
+        costs.append([after - earlier for after, earlier in zip(busy(), before, strict=True)])
+    return statistics.median(own for own, _ in costs), statistics.median(whole for _, whole in costs)
 
 
 def measure(path: Path, rounds: int) -> float:
@@ -109,10 +110,8 @@ def measure(path: Path, rounds: int) -> float:
                 page.locator("nav").get_by_role("button", name=view).click()
                 time.sleep(3)
                 if page.locator(".surface").count():
-                    costs = sorted(step_costs(page))
-                    print(
-                        f"  a step in {view}: median {statistics.median(costs):.1f} ms, nine in ten under {costs[STEPS * 9 // 10]:.1f} ms"
-                    )
+                    own, whole = step_costs(page)
+                    print(f"  a step in {view}: {own:.1f} ms on the page's thread, and {whole:.1f} ms on all")
     seconds, peak = min(results)
     print(f"  first picture: {seconds:.2f} s, with at most {peak / 1e6:.0f} MB in one process")
     return seconds

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use highwater::exec::Sink;
-
-use std::fs::{self, File};
+use highwater::whole_file;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ pub(crate) fn write_stdout(bytes: &[u8]) -> Result<()> {
 }
 
 pub(crate) fn write_json(value: &impl serde::Serialize) -> Result<()> {
-    write_stdout(format!("{}\n", serde_json::to_string_pretty(value)?).as_bytes())
+    write_stdout((serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }
 
 /// Writes the whole file or none of it, and never over one of `inputs`.
@@ -44,7 +44,7 @@ pub(crate) fn write_output(path: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Res
         return write_stdout(bytes);
     }
     check_not_input(path, inputs)?;
-    replace(path, bytes).with_context(|| unwritable(path))
+    whole_file::replace(path, bytes).with_context(|| unwritable(path))
 }
 
 /// For a file that must be readable if the program is killed. It replaces an older one only when the first bytes come.
@@ -68,17 +68,4 @@ pub(crate) fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
 
 pub(crate) fn unwritable(path: &Path) -> String {
     format!("{}: cannot be written", path.display())
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Renaming over a device or a pipe would remove it.
-    if path.exists() && !path.is_file() {
-        return fs::write(path, bytes);
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let create = |draft: &Path| File::create_new(draft);
-    let mut draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
-    draft.write_all(bytes)?;
-    draft.persist(&path)?;
-    Ok(())
 }

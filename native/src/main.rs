@@ -2,6 +2,8 @@
 
 mod commands;
 mod files;
+mod folders;
+mod parquet;
 #[cfg(unix)]
 mod record;
 mod recordings;
@@ -17,7 +19,10 @@ use std::process::ExitCode;
 /// Reads profiles, snapshots and graphs from PyTorch, TensorFlow, JAX, XLA and ONNX Runtime, Chrome traces, ONNX models,
 /// allocation traces, and its own recordings. Formats are told by content; gzip and zstd are read directly.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 done; 1 a limit that you set was broken; 2 bad input or usage.")]
+#[command(
+    version,
+    after_help = "Examples:\n  highwater record -- python train.py\n  highwater report recording.highwater\n  highwater view recording.highwater\n\nExit status: 0 done; 1 a limit that you set was broken; 2 bad input or usage."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

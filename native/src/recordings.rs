@@ -1,104 +1,91 @@
-//! From the names on the command line to recordings: folders are opened, and files that belong together are joined.
+//! From the names on the command line to recordings: files that belong together are joined, and many are read at once.
 
-use crate::{files, terminal};
-use anyhow::{Context, Result, ensure};
-use highwater_core::{Format, Recording, import};
-use std::fs::File;
+use crate::{files, folders, terminal};
+use anyhow::{Result, ensure};
+use highwater_core::{Recording, import};
+use rayon::prelude::*;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-/// TensorBoard's profiles are at `run/train/plugins/profile/date/host.xplane.pb`.
-const MAX_DEPTH: usize = 8;
+/// Each holds a recording in memory.
+const MAX_THREADS: usize = 8;
+/// A folder with more files is not read just to find that it holds more than one recording.
+const MAX_STRAYS: usize = 16;
 
-pub(crate) fn read(path: &Path, options: &import::Options) -> Result<Recording> {
-    let (name, bytes) = (path.to_string_lossy(), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
-    Ok(import::read_with(&name, terminal::reading(&name, files::reader(path)?, bytes), options)?)
+pub(crate) struct Inputs<'a> {
+    /// With each folder's recordings in its place.
+    pub(crate) paths: Vec<PathBuf>,
+    named: &'a [PathBuf],
+    options: &'a import::Options,
 }
 
 /// A file, or a folder that holds one recording or the files that join into one.
 pub(crate) fn read_one(path: &Path, options: &import::Options) -> Result<Recording> {
     let named = [path.to_owned()];
-    let paths = expand(&named)?;
-    let mut all = read_all(&paths, &named, options);
-    let first = all.next().with_context(|| format!("{}: nothing in the folder could be read", path.display()))??;
-    ensure!(all.next().is_none(), "{}: this folder holds several recordings; name one", path.display());
-    Ok(first)
+    let (inputs, several) = (Inputs::find(&named, options)?, "this folder holds several recordings; name one");
+    ensure!(inputs.paths.len() <= MAX_STRAYS, "{}: {several}", path.display());
+    let mut all = inputs.map(Ok)?;
+    ensure!(all.len() == 1, "{}: {several}", path.display());
+    Ok(all.remove(0))
 }
 
-/// `None` for a pipe, which could not be read again.
-fn format_of(path: &Path) -> Option<Result<Format, import::ImportError>> {
-    Some(import::format_of(&path.to_string_lossy(), File::open(Some(path).filter(|path| path.is_file())?).ok()?))
-}
-
-/// Puts the recordings in each folder in its place, by name. Whatever else is there is passed over.
-pub(crate) fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for path in paths {
-        if !path.is_dir() || files::is_standard(path) {
-            found.push(path.clone());
-            continue;
-        }
-        let walk = walkdir::WalkDir::new(path).max_depth(MAX_DEPTH).sort_by_file_name().into_iter();
-        let entries =
-            walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        let mut known = Vec::new();
-        for entry in entries {
-            let path = entry?.into_path();
-            match format_of(&path) {
-                Some(Ok(format)) => known.push((path, format)),
-                // It stands for a file that may well be a recording.
-                Some(Err(error)) if error.cause.to_string().contains("Git LFS") => {
-                    terminal::complain(&format!("passed over {error}"))
-                }
-                _ => {}
-            }
-        }
-        // TensorFlow and JAX write each profile a second time, as a Chrome trace with less in it.
-        let is_repeat = |path: &Path| {
-            known.iter().any(|(other, format)| *format == Format::Xplane && other.parent() == path.parent())
-        };
-        let before = found.len();
-        found.extend(
-            known
-                .iter()
-                .filter(|(path, format)| *format != Format::Chrome || !is_repeat(path))
-                .map(|(path, _)| path.clone()),
-        );
-        ensure!(found.len() > before, "{}: there is no recording in this folder", path.display());
+impl<'a> Inputs<'a> {
+    pub(crate) fn find(named: &'a [PathBuf], options: &'a import::Options) -> Result<Self> {
+        Ok(Self { paths: folders::expand(named)?, named, options })
     }
-    Ok(found)
-}
 
-/// Those that may have a partner among the others, and the rest.
-pub(crate) fn split_joinable(paths: &[PathBuf]) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let formats: Vec<_> = paths.iter().map(|path| (paths.len() > 1).then(|| format_of(path)?.ok()).flatten()).collect();
-    let may_join = import::may_join(&formats);
-    let part =
-        |wanted| paths.iter().zip(&may_join).filter(|(_, it)| **it == wanted).map(|(path, _)| path.clone()).collect();
-    (part(true), part(false))
-}
-
-/// In order. Only files that may join are in memory together, and those come where the first of them is named.
-///
-/// A file that was not `named`, but found in a folder, is passed over with a complaint if it cannot be read.
-pub(crate) fn read_all<'a>(
-    paths: &'a [PathBuf],
-    named: &'a [PathBuf],
-    options: &'a import::Options,
-) -> impl Iterator<Item = Result<Recording>> + 'a {
-    let read = |path: &PathBuf| match read(path, options) {
-        Err(error) if !named.contains(path) => {
-            terminal::complain(&format!("passed over {error:#}"));
-            None
+    /// Files that may join come together, where the first of them is: rank by rank, if all their names tell one.
+    pub(crate) fn groups(&self) -> Vec<Vec<&Path>> {
+        let format = |path: &PathBuf| (self.paths.len() > 1).then(|| folders::format_of(path)?.ok()).flatten();
+        let may_join = import::may_join(&Vec::from_iter(self.paths.iter().map(format)));
+        let paths = || self.paths.iter().map(PathBuf::as_path).zip(&may_join);
+        let are_ranked = paths().all(|(path, may_join)| !may_join || folders::rank_of(path).is_some());
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for (path, may_join) in paths() {
+            let rank = folders::rank_of(path).filter(|_| are_ranked);
+            let place = if *may_join { *places.entry(rank).or_insert(groups.len()) } else { groups.len() };
+            groups.resize_with(groups.len().max(place + 1), Vec::new);
+            groups[place].push(path);
         }
-        result => Some(result),
-    };
-    let ((joinable, _), mut is_pending) = (split_joinable(paths), true);
-    paths.iter().flat_map(move |path| match joinable.contains(path) {
-        false => Vec::from_iter(read(path)),
-        true if !std::mem::take(&mut is_pending) => Vec::new(),
-        true => match joinable.iter().filter_map(read).collect() {
-            Ok(recordings) => import::join(recordings).into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        },
-    })
+        groups
+    }
+
+    /// What `work` makes of each recording, in order. Only a few are in memory at once, and there is at least one.
+    pub(crate) fn map<T: Send>(&self, work: impl Fn(Recording) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let groups = self.groups();
+        let of_group = |group: &[&Path]| -> Result<Vec<T>> {
+            let read = group.iter().filter_map(|path| self.read(path, groups.len() == 1).transpose());
+            import::join(read.collect::<Result<_>>()?).into_iter().map(&work).collect()
+        };
+        let results: Vec<_> = if let [only] = &groups[..] {
+            vec![of_group(only)]
+        } else {
+            let (progress, threads) =
+                (terminal::progress("Reading", groups.len() as u64), rayon::current_num_threads());
+            let pool =
+                rayon::ThreadPoolBuilder::new().num_threads(threads.min(MAX_THREADS)).stack_size(8 << 20).build()?;
+            pool.install(|| {
+                groups.par_iter().with_max_len(1).map(|it| of_group(it)).inspect(|_| progress.inc(1)).collect()
+            })
+        };
+        let all: Vec<T> = results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        ensure!(!all.is_empty(), "{}: nothing in the folder could be read", self.named[0].display());
+        Ok(all)
+    }
+
+    /// A file that was not named, but found in a folder, is passed over with a complaint if it cannot be read.
+    fn read(&self, path: &Path, shows_progress: bool) -> Result<Option<Recording>> {
+        let (name, bytes) = (path.to_string_lossy(), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
+        let read = files::reader(path).and_then(|reader| {
+            let reader = if shows_progress { Box::new(terminal::reading(&name, reader, bytes)) } else { reader };
+            Ok(import::read_with(&name, reader, self.options)?)
+        });
+        match read {
+            Err(error) if !self.named.iter().any(|named| named == path) => {
+                terminal::complain(&format!("passed over {error:#}"));
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 import http.client
 import json
+import socket
 from urllib.parse import urlsplit
 
 from conftest import MLP, OOM, run
@@ -18,7 +19,7 @@ def test_the_named_files_are_served_on_loopback(view):
     with OOM.open("rb") as piped:
         address = view(MLP, "-", stdin=piped)
     assert urlsplit(address).hostname == "127.0.0.1"
-    assert json.loads(get(address, "files")[1]) == [str(MLP), "-"]
+    assert json.loads(get(address, "files")[1]) == [[str(MLP)], ["-"]]
     assert [get(address, f"files/{number}")[1] for number in (0, 1, 1)] == [p.read_bytes() for p in (MLP, OOM, OOM)]
 
 
@@ -39,6 +40,24 @@ def test_a_foreign_host_header_is_refused(view):
     address = view(MLP)
     assert get(address, "files/0", host="localhost:9000")[0] == 200
     assert {get(address, "files/0", host=host)[0] for host in ["site.example", "localhost.site.example:80"]} == {403}
+
+
+def test_slow_and_many_clients_keep_nobody_waiting_and_are_dropped(view):
+    address = view(MLP)
+    url = urlsplit(address)
+    slow = [socket.create_connection((url.hostname, url.port), timeout=60) for _ in range(200)]
+    for client in slow:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: loc")
+    assert get(address, "files/0") == (200, MLP.read_bytes())
+    for client in slow:
+        with client:
+            assert client.recv(100) == b""
+
+
+def test_an_overlong_request_is_refused_and_the_server_goes_on(view):
+    address = view(MLP)
+    assert get(address, "x" * 100_000)[0] == 414
+    assert get(address, "files/0")[0] == 200
 
 
 def test_a_busy_port_is_explained(view):

@@ -23,6 +23,8 @@ def test_an_exception():
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal(number, send):
+    # A job in the background would inherit that the signal is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with recording(ENDLESS) as process:
         send(process.pid, number)
         process.communicate(timeout=120)

@@ -5,6 +5,8 @@ mod chrome;
 mod cost_graph;
 pub(crate) mod highwater;
 mod run_metadata;
+#[doc(hidden)]
+pub mod tables;
 mod transfers;
 
 pub use alloc_trace::alloc_trace;

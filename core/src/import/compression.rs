@@ -1,6 +1,6 @@
 //! gzip and zstd.
 
-use super::{Cause, Input};
+use super::{Cause, Input, limits};
 use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
@@ -10,13 +10,28 @@ use std::io::{self, Read};
 const MAX_LAYERS: usize = 4;
 
 pub(super) fn undo(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
+    if method(&mut input)?.is_some() { limits::bound_expansion(input, undo_layers) } else { Ok(input) }
+}
+
+enum Method {
+    Gzip,
+    Zstd,
+}
+
+fn method(input: &mut Input<'_>) -> io::Result<Option<Method>> {
+    Ok(match input.peek(4)? {
+        [0x1f, 0x8b, ..] => Some(Method::Gzip),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Some(Method::Zstd),
+        _ => None,
+    })
+}
+
+fn undo_layers(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
     for _ in 0..=MAX_LAYERS {
-        input = match input.peek(4)? {
-            [0x1f, 0x8b, ..] => Input::new(MultiGzDecoder::new(input)),
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                Input::new(ZstdFrames { input, decoder: FrameDecoder::new(), is_cut: false })
-            }
-            _ => return Ok(input),
+        input = match method(&mut input)? {
+            Some(Method::Gzip) => Input::new(MultiGzDecoder::new(input)),
+            Some(Method::Zstd) => Input::new(ZstdFrames { input, decoder: FrameDecoder::new(), is_cut: false }),
+            None => return Ok(input),
         };
     }
     Err(Cause::Limit(format!("compressed more than {MAX_LAYERS} times over")))

@@ -11,18 +11,22 @@ mod input;
 mod join;
 mod json;
 mod ledger;
+mod limits;
 mod nesting;
 #[doc(hidden)]
 pub mod onnx;
 mod pickle;
 mod protobuf;
 mod pytorch;
+mod rank;
 mod tensorflow;
 mod traces;
 mod xla;
 
 pub use error::{Cause, ImportError, Place};
 pub use join::{PAIRS, join, may_join};
+#[doc(hidden)]
+pub use rank::rank_in_name;
 pub(crate) use tensorflow::GraphFile;
 
 use crate::{Format, Recording};
@@ -64,6 +68,9 @@ pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Rec
     if recording.is_empty() {
         return Err(error::Fault::from(Cause::NoContent(recording.format)).in_file(file));
     }
+    let nodes = recording.graph().map_or(0, |graph| graph.nodes().len());
+    limits::check_nodes(nodes).map_err(|cause| error::Fault::from(cause).in_file(file))?;
+    recording.rank = recording.rank.or_else(|| rank_in_name(file));
     file.clone_into(&mut recording.file);
     Ok(recording)
 }

@@ -209,6 +209,11 @@ impl Recording {
         self.format
     }
 
+    /// The process's number in a job of several, if the source or its name tells.
+    pub fn rank(&self) -> Option<u32> {
+        self.rank
+    }
+
     /// The program's graph, if the source has one.
     pub fn graph(&self) -> Option<&Graph> {
         self.graph.as_ref()

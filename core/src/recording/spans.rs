@@ -29,6 +29,7 @@ impl SpanKind {
     /// In the order of their numbers in a file.
     pub(crate) const ALL: [Self; 7] =
         [Self::Op, Self::Kernel, Self::Copy, Self::Launch, Self::Annotation, Self::Python, Self::Other];
+    pub(crate) const NAMES: [&str; 7] = ["op", "kernel", "copy", "launch", "annotation", "Python", "other"];
 }
 
 #[derive(Debug, Clone, Copy)]

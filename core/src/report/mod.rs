@@ -3,6 +3,7 @@
 //! Bytes and nanoseconds are whole numbers, and what the recording does not tell is `None`.
 
 mod findings;
+mod job;
 mod memory;
 mod options;
 mod placement;
@@ -11,6 +12,7 @@ mod roles;
 mod time;
 
 pub use findings::{Finding, FindingKind, Missing};
+pub use job::{Job, Rank, Spread, Straggler};
 pub use memory::{Block, Bytes, Holder, Live, Memory, Moment, Share};
 pub use options::{At, Options, ParseAtError};
 pub use placement::{PlacedNode, Placement, TensorCopy};
@@ -30,11 +32,14 @@ use serde::{Deserialize, Serialize};
 pub struct Reports {
     /// One for each recording.
     pub recordings: Vec<Report>,
+    /// How they differ, if they are of several ranks.
+    pub job: Option<Job>,
 }
 
 impl FromIterator<Report> for Reports {
     fn from_iter<I: IntoIterator<Item = Report>>(reports: I) -> Self {
-        Self { recordings: reports.into_iter().collect() }
+        let recordings: Vec<_> = reports.into_iter().collect();
+        Self { job: Job::of(recordings.iter().filter_map(Rank::of)), recordings }
     }
 }
 
@@ -48,6 +53,8 @@ pub struct Report {
     pub format: Format,
     /// The process's number in a job of several.
     pub rank: Option<u32>,
+    /// When its times count from, if the source has a wall clock.
+    pub origin_unix_ns: Option<u64>,
     /// What is wrong, the most important first.
     pub findings: Vec<Finding>,
     /// The questions that the recording cannot answer, with what to record instead.
@@ -90,6 +97,7 @@ impl Report {
             file: recording.file.clone(),
             format: recording.format,
             rank: recording.rank,
+            origin_unix_ns: recording.origin_unix_ns,
             warnings: recording.warnings().iter().cloned().chain(too_small(&memory, options)).collect(),
             findings: findings::findings(&memory, &time),
             missing: findings::missing(recording, &memory, &time),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 /// In the order of [`Bar::kind`].
-pub const SPAN_KINDS: [&str; 7] = ["op", "kernel", "copy", "launch", "annotation", "Python", "other"];
+pub const SPAN_KINDS: [&str; 7] = SpanKind::NAMES;
 /// Deeper spans share the last row.
 const MAX_ROWS: usize = 48;
 /// A lane with more rows starts folded, as do Python's and all past the first few.

@@ -27,6 +27,13 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
+fn a_file_that_unpacks_without_end_is_refused() {
+    let spaces = gzip(&vec![b' '; 1 << 20]);
+    let packed = gzip(&[gzip(br#"{"traceEvents": [], "x": ""#), spaces.repeat(2000)].concat());
+    assert_says(refusal(packed), "past Highwater's limit: it unpacks to over 500 times its size");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
 fn compression_changes_nothing() {
     let zstd = |bytes: &[u8]| compress_to_vec(bytes, CompressionLevel::Fastest);
     let skippable_frame = b"\x50\x2a\x4d\x18\x02\0\0\0hi".to_vec();

@@ -10,6 +10,7 @@ mod estimates;
 mod fit;
 mod graph_view;
 mod inputs;
+mod jobs;
 mod leaks;
 mod memory_types;
 mod onnx;

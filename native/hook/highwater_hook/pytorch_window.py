@@ -11,7 +11,6 @@ from typing import Any
 from .session import Session
 from .tensors import Tensors, instances
 
-
 ERRORS_ONLY = 2
 
 

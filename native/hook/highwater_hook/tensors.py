@@ -14,10 +14,10 @@ from .notes import Label, OlderBlock, Role
 def instances(*kinds: type) -> list[Any]:
     # All in C, so that no other thread runs while we hold the objects that it is still building.
     objects: list[Any] = []
-    fill = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
+    fill: Iterator[Any] = filter(None, map(objects.extend, starmap(gc.get_objects, [()])))
     found = compress(objects, map(issubclass, map(type, objects), repeat(kinds)))
     # The list holds itself, and would keep every tensor alive until the next collection.
-    clear = filter(None, starmap(objects.clear, [()]))
+    clear: Iterator[Any] = filter(None, starmap(objects.clear, [()]))
     return list(chain(fill, found, clear))
 
 

@@ -9,7 +9,9 @@ use highwater_core::units::format_bytes;
 use serde::Serialize;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 1 if a check fails. Without a GPU there is nothing to check, and it is 0.")]
+#[command(
+    after_help = "Example:\n  highwater doctor --json\n\nExit status: 1 if a check fails. Without a GPU there is nothing to check, and it is 0."
+)]
 pub(crate) struct Args {
     /// Print one JSON value
     #[arg(long)]

@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+mod completions;
 mod diff;
 mod doctor;
 mod export;
@@ -51,6 +52,8 @@ pub(crate) enum Command {
     Tune(tune::Args),
     /// Check this machine's GPU, driver and libraries from end to end
     Doctor(doctor::Args),
+    /// Print a script with which a shell completes these commands
+    Completions(completions::Args),
 }
 
 #[derive(clap::Args)]
@@ -117,6 +120,11 @@ pub(crate) enum Outcome {
 
 impl Command {
     pub(crate) fn run(self) -> Result<Outcome> {
+        // `record` passes signals on to its program instead.
+        #[cfg(unix)]
+        if !matches!(self, Self::Record(_)) {
+            highwater::whole_file::finish_before_signals()?;
+        }
         match self {
             #[cfg(unix)]
             Self::Record(args) => record::run(&args),
@@ -131,6 +139,7 @@ impl Command {
             Self::Run(args) => run::run(&args),
             Self::Tune(args) => tune::run(&args),
             Self::Doctor(args) => doctor::run(&args),
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }

@@ -1,8 +1,9 @@
 use super::{Dims, Outcome};
+use crate::recordings::Inputs;
 use crate::viewer::{Served, Viewer, single_page};
-use crate::{files, recordings, terminal};
+use crate::{files, terminal};
 use anyhow::{Context, Result};
-use highwater_core::{export, import};
+use highwater_core::{Recording, export, import};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
@@ -30,24 +31,19 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let (paths, options) = (recordings::expand(&args.files)?, args.dims.options());
+    let options = args.dims.options();
+    let inputs = Inputs::find(&args.files, &options)?;
     if let Some(output) = &args.output {
         // Our own format leaves out a model's weights and a profile's dump of the environment.
-        let packed = recordings::read_all(&paths, &args.files, &options)
-            .map(|recording| recording.map(|it| (it.file().to_owned(), export::highwater(&it))));
-        files::write_output(output, &single_page(&packed.collect::<Result<Vec<_>>>()?)?, &paths)?;
+        let pack = |it: Recording| Ok((it.file().to_owned(), export::highwater(&it)));
+        let packed = if args.files.is_empty() { Vec::new() } else { inputs.map(pack)? };
+        files::write_output(output, &single_page(&packed)?, &inputs.paths)?;
         return Ok(Outcome::Done);
     }
-    // The page reads each file on its own, so those that may join are read here.
-    let (joinable, others) = recordings::split_joinable(&paths);
-    let joined = recordings::read_all(&joinable, &args.files, &options).map(|recording| {
-        let recording = recording?;
-        Ok(Served::new(recording.file().to_owned(), spool(export::highwater(&recording).as_slice())?))
-    });
-    let viewer = Viewer::bind(
-        args.port.unwrap_or(0),
-        joined.chain(others.iter().map(|path| served(path))).collect::<Result<_>>()?,
-    )?;
+    // Each of a job's files is held open. If the limit cannot be raised, opening one too many says so.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let groups = inputs.groups().into_iter().map(|group| group.into_iter().map(served).collect());
+    let viewer = Viewer::bind(args.port.unwrap_or(0), groups.collect::<Result<_>>()?)?;
     let mut address = viewer.address();
     if !options.dims.is_empty() {
         address +=
@@ -58,8 +54,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         terminal::complain("no browser could be started; open the address above in one");
     }
     terminal::complain("serving to this machine only; Ctrl-C stops it");
-    viewer.serve();
-    Ok(Outcome::Done)
+    viewer.serve().map(|()| Outcome::Done)
 }
 
 /// Checks the file's format now, so that a wrong file is refused before a browser opens.

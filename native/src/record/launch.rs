@@ -1,6 +1,7 @@
 //! Stands between the program and whoever started us, so that its signals and its end pass through.
 
 use anyhow::{Context, Result};
+use highwater::whole_file::is_ignored;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
 use signal_hook::low_level::{self, siginfo::Cause};
@@ -31,14 +32,6 @@ pub(crate) fn run(command: &mut Command, mut meanwhile: impl FnMut(bool)) -> Res
         }
         meanwhile(is_asked);
         std::thread::sleep(POLL);
-    }
-}
-
-fn is_ignored(signal: libc::c_int) -> bool {
-    // SAFETY: Zeros are a valid `sigaction`, and with no new action the call only writes the present one there.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

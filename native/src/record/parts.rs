@@ -1,6 +1,6 @@
 //! The folder in which each process leaves its notes, its profiles and its allocator's history.
 
-use crate::{files, recordings, terminal};
+use crate::{files, folders, terminal};
 use anyhow::{Context, Result};
 use highwater_core::capture::{self, Notes};
 use highwater_core::{Recording, import};
@@ -104,7 +104,7 @@ impl Process {
 
     fn assemble(&self, state: &str, notes: &Notes) -> Option<Recording> {
         let profiles = notes.windows.iter().filter_map(|window| {
-            let paths = recordings::expand(&[self.folder.join(&window.folder)]).ok()?;
+            let paths = folders::expand(&[self.folder.join(&window.folder)]).ok()?;
             let joined = import::join(paths.iter().filter_map(|path| read(path)).collect());
             Some((window, joined.into_iter().find(|it| it.format() != highwater_core::Format::ExecutionTrace)?))
         });

@@ -2,6 +2,7 @@
 
 mod diff;
 mod fit;
+mod job;
 mod placement;
 mod plot;
 mod predict;
@@ -11,6 +12,7 @@ mod tuning;
 
 pub(crate) use diff::{diff, diff_markdown};
 pub(crate) use fit::fit;
+pub(crate) use job::job;
 pub(crate) use placement::placement;
 pub(crate) use predict::predict;
 pub(crate) use replay::replay;
@@ -41,7 +43,7 @@ pub(crate) fn progress(what: &'static str, length: u64) -> ProgressBar {
 }
 
 /// Shows how much of `source` has been read, once that has taken long enough to notice.
-pub(crate) fn reading(name: &str, source: impl Read, bytes: Option<u64>) -> impl Read {
+pub(crate) fn reading<S: Read>(name: &str, source: S, bytes: Option<u64>) -> impl Read + use<S> {
     struct Watched<R>(ProgressBarIter<R>);
     impl<R: Read> Read for Watched<R> {
         fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use highwater_core::tune::{Cache, CacheError, Tuning};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub struct CacheFile {
@@ -79,13 +79,7 @@ impl CacheFile {
     }
 
     fn write(&self, cache: &Cache) -> Result<()> {
-        let write = || {
-            let mut draft = tempfile::Builder::new().make_in(self.folder()?, |draft| File::create_new(draft))?;
-            draft.write_all(cache.to_json().as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.path).map(drop).map_err(io::Error::from)
-        };
-        write().with_context(|| self.unwritable())
+        crate::whole_file::replace(&self.path, cache.to_json().as_bytes()).with_context(|| self.unwritable())
     }
 
     fn folder(&self) -> io::Result<PathBuf> {

@@ -25,7 +25,7 @@ pub(crate) fn single_page(recordings: &[(String, Vec<u8>)]) -> Result<Vec<u8>> {
     for name in PROGRAM {
         pack(name, asset(name)?)?;
     }
-    pack("files", &serde_json::to_vec(&Vec::from_iter(recordings.iter().map(|(name, _)| name)))?)?;
+    pack("files", &serde_json::to_vec(&Vec::from_iter(recordings.iter().map(|(name, _)| [name])))?)?;
     for (number, (_, bytes)) in recordings.iter().enumerate() {
         pack(&format!("files/{number}"), bytes)?;
     }

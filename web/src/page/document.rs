@@ -129,6 +129,12 @@ impl Document {
         self.state.set(state);
     }
 
+    /// It is read again when it is next shown.
+    pub(super) fn put_away(self) {
+        self.dims.set_value(None);
+        self.stop(State::Loading);
+    }
+
     pub(super) fn download_report(self) {
         let Some(engine) = self.engine.get_value() else { return };
         spawn_local(async move {

@@ -11,7 +11,7 @@ extern "C" {
     #[wasm_bindgen(method)]
     pub(super) fn engine(this: &Host) -> Engine;
 
-    /// The names of the files that the command was given.
+    /// The names of the files that the command was given, in groups that may join.
     #[wasm_bindgen(method, catch)]
     pub(super) async fn served(this: &Host) -> Result<JsValue, JsValue>;
 

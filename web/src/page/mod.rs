@@ -71,7 +71,10 @@ fn when_read(
     show: impl Fn(std::sync::Arc<highwater_core::view::Outline>) -> AnyView + Send + 'static,
 ) -> impl IntoView {
     let dims = shelf.navigator.watch(place::Place::dims);
-    Effect::new(move || document.need(dims.get()));
+    Effect::new(move || {
+        shelf.keep_open(document);
+        document.need(dims.get());
+    });
     let again = move || view! { <button on:click=move |_| document.load()>"Read it again"</button> };
     move || match document.state.get() {
         State::Ready(outline) => show(outline),

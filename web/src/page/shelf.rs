@@ -7,7 +7,11 @@ use highwater_core::view::Tab;
 use js_sys::{Array, Uint32Array};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
+use wasm_bindgen::JsValue;
 use web_sys::{File, FileList};
+
+/// Going through a job's ranks would otherwise fill the memory.
+const MAX_OPEN: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shelf {
@@ -17,6 +21,8 @@ pub(super) struct Shelf {
     /// `None` until the server has said what it serves.
     pub(super) served: RwSignal<Option<Result<(), String>>>,
     view: Memo<Option<Tab>>,
+    /// The latest to be shown comes last.
+    open: StoredValue<Vec<Document>>,
     /// Documents outlive the handlers that add them.
     owner: StoredValue<Owner>,
 }
@@ -30,15 +36,18 @@ impl Shelf {
             chosen: Memo::new(move |_| file.get().filter(|at| *at < documents.read().len()).unwrap_or(0)),
             served: RwSignal::default(),
             view: navigator.watch(|place| place.view),
+            open: StoredValue::default(),
             owner: StoredValue::new(Owner::current().expect("components have an owner")),
         };
         spawn_local(async move {
             let names = host().served().await.map(|names| Array::from(&names).to_vec()).map_err(message);
-            for (at, name) in names.iter().flatten().enumerate() {
-                shelf.put(vec![Source::Site {
-                    address: format!("files/{at}"),
+            let mut numbers = 0..;
+            for group in names.iter().flatten() {
+                let source = |(name, number): (JsValue, u32)| Source::Site {
+                    address: format!("files/{number}"),
                     name: name.as_string().unwrap_or_default(),
-                }]);
+                };
+                shelf.put(Array::from(group).into_iter().zip(&mut numbers).map(source).collect());
             }
             shelf.served.set(Some(names.map(drop)));
         });
@@ -89,6 +98,16 @@ impl Shelf {
             let alone = alone.into_iter().map(|file| vec![source(file)]);
             self.add(std::iter::once(together.into_iter().map(source).collect()).chain(alone).collect());
         });
+    }
+
+    /// Makes room for one that is about to be shown.
+    pub(super) fn keep_open(self, document: Document) {
+        let (chosen, mut open) = (untrack(|| self.get(self.chosen.get())), self.open.write_value());
+        open.retain(|other| *other != document);
+        open.push(document);
+        if let Some(oldest) = open.iter().position(|it| Some(*it) != chosen).filter(|_| open.len() > MAX_OPEN) {
+            open.remove(oldest).put_away();
+        }
     }
 
     pub(super) fn get(self, position: usize) -> Option<Document> {

@@ -86,6 +86,9 @@ fn read_graph(wire: &mut Wire, graph: &mut GraphProto, keeps_weights: bool) -> R
             }
             _ => fields.skip()?,
         }
+        super::limits::check_nodes(
+            graph.node.len() + graph.initializer.len() + graph.input.len() + graph.output.len(),
+        )?;
     }
     Ok(())
 }

@@ -63,6 +63,7 @@ impl Partition {
                         types.inputs.shrink_to_fit();
                     });
                     partition.nodes.push(unlinked);
+                    crate::import::limits::check_nodes(partition.nodes.len())?;
                 }
                 2 => {
                     fields.enter()?;

@@ -46,7 +46,10 @@ impl Parts {
     fn read(&mut self, format: Format, fields: &mut dyn Fields, recording: &mut Recording) -> Result<(), Cause> {
         match format {
             Format::TensorflowStepStats => self.step.read(fields, &mut recording.strings),
-            Format::TensorflowCostGraph => fields.each(1, |node| node.decode().map(|node| self.cost_nodes.push(node))),
+            Format::TensorflowCostGraph => fields.each(1, |node| {
+                self.cost_nodes.push(node.decode()?);
+                super::limits::check_nodes(self.cost_nodes.len())
+            }),
             Format::TensorflowGraph => Partition::read(fields).map(|graph| self.partitions.push(graph)),
             _ => {
                 while let Some(number) = fields.next()? {

@@ -16,6 +16,7 @@ use serde::Serialize;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  highwater tune matmul --m 256 --k 384 --n 1536\n  highwater tune show")]
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,

@@ -1,0 +1,19 @@
+use super::Outcome;
+use crate::files;
+use anyhow::Result;
+use clap::CommandFactory;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+                        source <(highwater completions bash)\n  \
+                        highwater completions fish > ~/.config/fish/completions/highwater.fish")]
+pub(crate) struct Args {
+    /// The shell to write a script for
+    shell: clap_complete::Shell,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::Cli::command(), "highwater", &mut script);
+    files::write_stdout(&script).map(|()| Outcome::Done)
+}

@@ -1,0 +1,48 @@
+"""Each package, installed away from the checkout."""
+
+import os
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, execute, python
+
+
+def assert_works(command):
+    assert "fragmentation" in execute(command, "report", ROOT / "examples/oom-fragmented.pickle.gz").stdout
+    model = ROOT / "tests/fixtures/onnx/dense.onnx"
+    assert "A step takes" in execute(command, "run", model, "--dim", "batch=4", "--no-cache").stdout
+    with subprocess.Popen(
+        [command, "view", "--no-open", "dense.highwater"], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().partition("?")[0]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert direct.open(address + "worker_bg.wasm").read(4) == b"\0asm"
+        finally:
+            server.kill()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in driver is built only on Linux")
+def test_the_wheel_holds_the_command_and_the_allocator_library(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    subprocess.run([ROOT / "tools/build-wheel", "--out", Path.cwd()], check=True)
+    execute(sys.executable, "-m", "venv", "env")
+    execute("env/bin/pip", "install", "--no-index", "--find-links", ".", "highwater-profiler")
+    assert_works("env/bin/highwater")
+
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(ROOT / "target/stand-in"))
+    monkeypatch.setenv("LD_PRELOAD", str(ROOT / "target/stand-in/libcuda.so.1"))
+    done = execute("env/bin/highwater", "record", "--allocator", "highwater", "--", *python("stand_in.py", "served"))
+    assert "Highwater's allocator served this run" in done.stderr
+
+
+def test_cargo_installs_the_last_commit():
+    sharing_work = ["--debug", "--target-dir", ROOT / "target"]
+    subprocess.run(
+        ["cargo", "install", "--git", ROOT.as_uri(), "--locked", "--root", "home", *sharing_work, "highwater"],
+        check=True,
+    )
+    assert_works("home/bin/highwater")
