@@ -47,9 +47,9 @@ def test_a_pages_commands_run_and_print_what_it_shows(page, view):
         shutil.copy(source, name)
     for folder in ("examples", "tests"):
         Path(folder).symlink_to(ROOT / folder)
-    onnx.save(
-        model_of("g (float[8,4] x) => (float[] y) { y = MatMul(x, w) }", {"w": np.ones((4, 2), "f")}), "model.onnx"
-    )
+    for name, rows in {"model.onnx": 8, "encoder.onnx": "batch_size"}.items():
+        graph = f"g (float[{rows},4] x) => (float[] y) {{ y = MatMul(x, w) }}"
+        onnx.save(model_of(graph, {"w": np.ones((4, 2), "f")}), name)
     for words, output in shown(page):
         words = [str(path) for word in words for path in (Path().glob(word) if "*" in word else [word])]
         if words[0] == "view" and "-o" not in words:

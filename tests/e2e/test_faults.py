@@ -24,7 +24,8 @@ def test_a_file_past_a_limit_is_refused_natively_and_in_the_browser(reason, page
     Path("input").write_bytes(PAST_LIMITS[reason]())
     message = run("report", "input", status=2).stderr.decode().removeprefix("highwater: ").strip()
     assert "past Highwater's limit" in message and reason in message
-    page.goto(view("input"))
+    page.goto(view())
+    page.set_input_files("input[type=file]", "input")
     expect(page.get_by_role("alert")).to_have_text(message)
 
 

@@ -117,10 +117,6 @@ fn lump(bytes: u64) -> Allocation {
     Allocation { requested: bytes, allocated: bytes, is_lump: true, ..Allocation::default() }
 }
 
-fn segment(address: u64, bytes: u64) -> Segment {
-    Segment { address, bytes, stream: 0, expandable: false, small: None, private: false, stack: None }
-}
-
 impl Ledger {
     /// Older memory shows as frees with no allocation, and in the first total.
     fn begin(&mut self, changes: &[Change], warnings: &mut Warnings) {
@@ -145,7 +141,7 @@ impl Ledger {
         self.reserved = first.reserved.get().unwrap_or(0);
         self.memory
             .segments_at_start
-            .extend((self.reserved > 0).then(|| self.memory.segments.push(segment(0, self.reserved))));
+            .extend((self.reserved > 0).then(|| self.memory.segments.push(Segment::plain(0, self.reserved))));
         if first.action != Action::Sample && self.tracked + rest > 0 {
             let (device, older) = (&self.memory.device, format_bytes(self.tracked + rest));
             warnings.add_about(Some(device), "history-starts-late", || {
@@ -196,7 +192,8 @@ impl Ledger {
     fn follow_totals(&mut self, change: &Change) {
         let (memory, time_ns) = (&mut self.memory, Some(change.time_ns));
         if let Some(reserved) = change.reserved.get().filter(|reserved| *reserved != self.reserved) {
-            let id = memory.segments.push(segment(reserved.min(self.reserved), reserved.abs_diff(self.reserved)));
+            let id =
+                memory.segments.push(Segment::plain(reserved.min(self.reserved), reserved.abs_diff(self.reserved)));
             memory.log(if reserved > self.reserved { Event::Reserve(id) } else { Event::Release(id) }, time_ns);
             self.reserved = reserved;
         }

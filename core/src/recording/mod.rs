@@ -1,5 +1,7 @@
 //! The one model that every importer fills and every analysis reads.
 
+mod basis;
+mod format;
 mod held_segments;
 mod joinable;
 mod memory;
@@ -9,6 +11,8 @@ mod streams;
 mod strings;
 mod warnings;
 
+pub use basis::Basis;
+pub use format::Format;
 pub(crate) use held_segments::HeldSegments;
 pub(crate) use joinable::{Call, Joinable};
 pub(crate) use memory::{
@@ -30,89 +34,7 @@ use crate::memory_types::{DeviceKind, NodeTypes, TypedGraph};
 use crate::table::Table;
 use crate::tune::Tuning;
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fmt;
-
-/// The kind of file that a recording was read from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Format {
-    /// TensorFlow's `RunMetadata`.
-    TensorflowRunMetadata,
-    /// TensorFlow's `StepStats`.
-    TensorflowStepStats,
-    /// TensorFlow's `CostGraphDef`.
-    TensorflowCostGraph,
-    /// TensorFlow's `GraphDef`.
-    TensorflowGraph,
-    /// What `torch.cuda.memory._dump_snapshot` writes.
-    PytorchSnapshot,
-    /// A model in ONNX's format.
-    Onnx,
-    /// Lines of allocations and frees.
-    AllocTrace,
-    /// Highwater's own recording.
-    Highwater,
-    /// What `torch.profiler` exports.
-    Kineto,
-    /// What PyTorch's `ExecutionTraceObserver` writes.
-    ExecutionTrace,
-    /// Any other list of Chrome's trace events.
-    Chrome,
-    /// The `XSpace` of TensorFlow 2's and JAX's profilers.
-    Xplane,
-    /// XLA's `HloProto`.
-    Hlo,
-    /// What ONNX Runtime's profiler writes.
-    OnnxruntimeProfile,
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TensorflowRunMetadata => "TensorFlow RunMetadata",
-            Self::TensorflowStepStats => "TensorFlow StepStats",
-            Self::TensorflowCostGraph => "TensorFlow CostGraphDef",
-            Self::TensorflowGraph => "TensorFlow GraphDef",
-            Self::PytorchSnapshot => "PyTorch memory snapshot",
-            Self::Onnx => "ONNX model",
-            Self::Kineto => "PyTorch profile",
-            Self::ExecutionTrace => "PyTorch Execution Trace",
-            Self::Chrome => "Chrome trace",
-            Self::Xplane => "XPlane profile",
-            Self::Hlo => "compiled XLA program",
-            Self::OnnxruntimeProfile => "ONNX Runtime profile",
-            Self::AllocTrace => "allocation trace",
-            Self::Highwater => "Highwater recording",
-        })
-    }
-}
-
-/// How a figure is known.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Basis {
-    /// The source recorded it.
-    #[default]
-    Measured,
-    /// It follows from the recorded events and the allocator's rules.
-    Replayed,
-    /// The source lacks something that an exact figure needs.
-    Estimated,
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Measured => "measured",
-            Self::Replayed => "replayed",
-            Self::Estimated => "estimated",
-        })
-    }
-}
 
 /// All the tensors that a source names, whether or not they were live together.
 #[derive(Debug, Clone, Copy)]

@@ -6,7 +6,8 @@ use super::bands::Bands;
 use super::chart::{Curve, History};
 use super::graph::GraphView;
 use super::lanes::Lanes;
-use super::tables::{self, Grouping};
+use super::sentences;
+use super::tables::Grouping;
 use super::window::moment;
 use super::{
     AddressPicture, Advice, Axis, Bars, Chart, Choice, Detail, Instant, Link, Overview, Scene, Sheet, Thing, Verdict,
@@ -169,7 +170,7 @@ impl Explorer {
     pub fn locate(&self, device: usize, events: u64, axis: Axis) -> Option<(String, f64)> {
         let (memory, summary) = (self.recording.memory.get(device)?, &self.report.memory[device]);
         let events = events.min(summary.end.events);
-        let when = tables::moment(summary, Moment { events, time_ns: memory.time_ns(moment(memory, events)) });
+        let when = sentences::moment(summary, Moment { events, time_ns: memory.time_ns(moment(memory, events)) });
         Some((when, axis.position(memory, events)))
     }
 

@@ -16,6 +16,7 @@ pub mod problems;
 pub mod replays;
 mod segments;
 mod selection;
+pub mod sentences;
 mod sheet;
 mod stairs;
 pub mod tables;

@@ -1,7 +1,8 @@
 //! The first thing shown: the answers in sentences, each with a link to its evidence.
 
 use super::op_costs::span_target;
-use super::tables::{self, Grouping, Topic};
+use super::sentences::{self, Topic};
+use super::tables::{self, Grouping};
 use super::{Item, Link, Mark, Sheet, Tab, Target, Thing, Unit, problems};
 use crate::report::{Finding, FindingKind, Memory, OomCause, Report, Role};
 use crate::{Recording, Warning};
@@ -62,9 +63,9 @@ impl Overview {
         Self {
             findings: report.findings.iter().map(|it| finding(report, it)).collect(),
             warnings: warnings.map(|it| warning(report, it)).collect(),
-            facts: tables::overview(report).map(fact).collect(),
+            facts: sentences::overview(report).map(fact).collect(),
             peak_title: memory
-                .map(|it| format!("Peak on {}, {}", it.device, tables::moment(it, it.peak_at)))
+                .map(|it| format!("Peak on {}, {}", it.device, sentences::moment(it, it.peak_at)))
                 .unwrap_or_default(),
             peaks: memory.into_iter().flat_map(tables::peaks).map(figure).collect(),
             sheets,

@@ -2,8 +2,10 @@
 
 mod hook;
 mod launch;
+mod outputs;
 mod parts;
 
 pub(crate) use hook::{Hook, Settings};
 pub(crate) use launch::{end_like, run};
-pub(crate) use parts::{Parts, Recorded};
+pub(crate) use outputs::{Outputs, Written};
+pub(crate) use parts::Parts;

@@ -3,6 +3,7 @@
 use super::{Screen, plot};
 use highwater_core::report::{FindingKind, Memory, Report, Role};
 use highwater_core::units::{format_bytes, format_plural};
+use highwater_core::view::sentences;
 use highwater_core::view::tables::{self, Grouping, Table};
 use highwater_core::view::{Axis, Timeline, problems};
 use highwater_core::{Basis, Recording};
@@ -48,7 +49,7 @@ pub(crate) fn report(
         holders(&mut screen, memory, by, rows.unwrap_or(HOLDER_ROWS));
         other_devices(&mut screen, report, device);
     }
-    for (index, (_, fact)) in tables::overview(report).enumerate() {
+    for (index, (_, fact)) in sentences::overview(report).enumerate() {
         if index == 0 {
             screen.line("");
         }
@@ -70,7 +71,7 @@ pub(crate) fn report(
 
 fn peak(screen: &mut Screen, recording: &Recording, memory: &Memory, device: usize) {
     screen.line("");
-    screen.paragraph("", &format!("Peak on {}, {}", memory.device, tables::moment(memory, memory.peak_at)));
+    screen.paragraph("", &format!("Peak on {}, {}", memory.device, sentences::moment(memory, memory.peak_at)));
     let peaks = tables::peaks(memory).into_iter().map(|peak| match peak.basis {
         Basis::Measured => format!("{} {}", format_bytes(peak.bytes), peak.kind),
         basis => format!("{} {} ({basis})", format_bytes(peak.bytes), peak.kind),
@@ -82,7 +83,7 @@ fn peak(screen: &mut Screen, recording: &Recording, memory: &Memory, device: usi
 }
 
 fn holders(screen: &mut Screen, memory: &Memory, by: Grouping, rows: usize) {
-    let chosen = memory.at.zip(memory.live_at.as_ref()).map(|(at, live)| (tables::moment(memory, at), live));
+    let chosen = memory.at.zip(memory.live_at.as_ref()).map(|(at, live)| (sentences::moment(memory, at), live));
     let (when, live) = chosen.unwrap_or(("at the peak".to_owned(), &memory.live_at_peak));
     if by == Grouping::Role {
         return screen.roles(&tables::holders(live, &when, by, usize::MAX));
