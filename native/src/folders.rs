@@ -3,7 +3,7 @@
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::Format;
-use highwater_core::import::{self, ImportError};
+use highwater_core::import::{self, Cause, ImportError};
 use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,14 @@ pub(crate) fn format_of(path: &Path) -> Option<Result<Format, ImportError>> {
 
 pub(crate) fn rank_of(path: &Path) -> Option<u32> {
     import::rank_in_name(&path.to_string_lossy())
+}
+
+/// A folder may hold hundreds of stray files, so the formats that we do read are not listed for each.
+pub(crate) fn in_brief(error: &ImportError) -> String {
+    match &error.cause {
+        Cause::Unsupported(what) => format!("{}: this is {what}", error.file),
+        _ => error.to_string(),
+    }
 }
 
 /// Puts the recordings in each folder in its place, by rank and name. Whatever else is there is passed over.
@@ -43,7 +51,7 @@ fn recordings_in(folder: &Path) -> Result<Vec<PathBuf>> {
         };
         match format_of(entry.path()) {
             Some(Ok(format)) => known.push((entry.into_path(), format)),
-            Some(Err(error)) => others.push((entry.into_path(), error.to_string())),
+            Some(Err(error)) => others.push((entry.into_path(), in_brief(&error))),
             None if entry.file_type().is_dir() => {}
             None => others.push((entry.path().to_owned(), format!("{}: cannot be opened", entry.path().display()))),
         }

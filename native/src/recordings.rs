@@ -82,7 +82,8 @@ impl<'a> Inputs<'a> {
         });
         match read {
             Err(error) if !self.named.iter().any(|named| named == path) => {
-                terminal::complain(&format!("passed over {error:#}"));
+                let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), folders::in_brief);
+                terminal::complain(&format!("passed over {why}"));
                 Ok(None)
             }
             read => read.map(Some),

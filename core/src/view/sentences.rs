@@ -38,7 +38,7 @@ fn device_use(report: &Report) -> Option<String> {
 fn tensors(report: &Report) -> Option<String> {
     let graph = report.graph.as_ref()?;
     let (tensors, storages) = (format_plural(graph.tensors?, "tensor"), format_plural(graph.storages?, "storage"));
-    Some(format!("It names {tensors}, in {storages} of {} in all.", format_bytes(graph.storage_bytes?)))
+    Some(format!("It names {tensors} and {storages}, which hold {} in all.", format_bytes(graph.storage_bytes?)))
 }
 
 fn steps(report: &Report) -> Option<String> {

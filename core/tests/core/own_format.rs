@@ -3,8 +3,8 @@ use highwater_core::cost::LocalCostModel;
 use highwater_core::export::{self, Compat};
 use highwater_core::memory_types::DeviceKind;
 use highwater_core::replay::Trace;
-use highwater_core::report::Report;
-use highwater_core::{Format, import};
+use highwater_core::report::{Report, Role};
+use highwater_core::{Basis, Format, import};
 use wasm_bindgen_test::wasm_bindgen_test;
 
 #[track_caller]
@@ -68,6 +68,18 @@ fn version_1_opens_whole() {
     assert_eq!(report.memory[0].peak.requested_bytes, Some(272));
     assert_eq!(Vec::from_iter(report.time.top_nodes.iter().map(|node| node.count)), [Some(2); 2]);
     assert_eq!(run.executions().flat_map(|(_, run)| &run.references).filter(|it| it.is_last).count(), 2);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn version_1_keeps_what_record_noted() {
+    let report = report(fixture!("highwater/version-1-recorded.highwater.gz"));
+    assert_eq!((report.rank, report.origin_unix_ns), (Some(1), Some(1_798_270_920_375_949_065)));
+    let live = report.memory[0].live_at_peak.roles.iter().filter(|it| it.basis == Basis::Measured);
+    let weights = (64 * 32 + 32) * 4;
+    assert_eq!(
+        Vec::from_iter(live.map(|it| (it.role, it.bytes))),
+        [(Role::OptimizerState, 2 * weights + 8), (Role::Gradients, weights), (Role::Parameters, weights)]
+    );
 }
 
 #[wasm_bindgen_test(unsupported = test)]
