@@ -57,9 +57,9 @@ fn recordings_in(folder: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     // One that is named like the recordings beside it, or stands for a file in Git LFS, was meant to be one too.
-    let patterns: HashSet<_> = known.iter().map(|(path, _)| without_digits(path)).collect();
+    let patterns: HashSet<_> = known.iter().map(|(path, _)| pattern_of(path)).collect();
     for (_, error) in
-        others.iter().filter(|(path, error)| patterns.contains(&without_digits(path)) || error.contains("Git LFS"))
+        others.iter().filter(|(path, error)| patterns.contains(&pattern_of(path)) || error.contains("Git LFS"))
     {
         terminal::complain(&format!("passed over {error}"));
     }
@@ -74,6 +74,10 @@ fn recordings_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn without_digits(path: &Path) -> String {
-    path.to_string_lossy().replace(|character: char| character.is_ascii_digit(), "")
+/// What the files of a job's ranks have in common. The rest of a name may hold a host's name, or a time.
+fn pattern_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let ending = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next().unwrap_or_default();
+    let pattern = path.with_file_name(ending);
+    pattern.to_string_lossy().replace(|character: char| character.is_ascii_digit(), "")
 }

@@ -24,8 +24,8 @@ def test_a_job_is_summed_up_and_bad_files_are_named(job):
     done = run("report", job)
     complaints = sorted(done.stderr.decode().splitlines())
     assert [line.split(": ")[1] for line in complaints] == [f"passed over job/rank{it}.pickle.gz" for it in (3, 5)]
-    (job / "args.json").write_text('{"epochs": 3}')
-    assert b"passed over job/args.json: this is JSON of no known format\n" in run("report", job).stderr
+    (job / "trainer-xk2fq.pickle").write_text('{"epochs": 3}')
+    assert b"passed over job/trainer-xk2fq.pickle: this is JSON of no known format\n" in run("report", job).stderr
     text = done.stdout.decode()
     assert "A job of 10 ranks" in text and "rank 10 did, and no other" in text and "rank 3, 5" in text
     assert text.count("Peak on") == 1 and "job/rank10.pickle.gz (" in text
