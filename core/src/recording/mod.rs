@@ -197,6 +197,16 @@ impl Recording {
         self.memory.iter_mut().for_each(|memory| memory.attribution = Derived::default());
     }
 
+    /// For an importer that has already named nodes: without a graph, nothing may refer to one.
+    pub(crate) fn settle_graph(&mut self, graph: Option<Graph>) {
+        if graph.is_none() {
+            (self.executions, self.memory_types) = Default::default();
+            self.spans.iter_mut().for_each(|span| span.node = None);
+            self.memory.iter_mut().flat_map(|memory| memory.allocations.rows_mut()).for_each(|block| block.node = None);
+        }
+        self.graph = graph;
+    }
+
     /// Whether anything is known of a run of the graph's nodes.
     pub(crate) fn has_run(&self) -> bool {
         self.executions().next().is_some() || self.spans.iter().any(|span| span.node.is_some())

@@ -41,6 +41,18 @@ fn every_kind_of_recording_survives_a_round_trip() {
     assert_survives("several chunks", long.as_bytes());
 }
 
+#[wasm_bindgen_test(unsupported = test)]
+fn a_run_whose_graph_has_no_ops_survives_a_round_trip() {
+    let run = b"step_stats { dev_stats { device: 'd'
+            node_stats { node_name: '_SOURCE' timeline_label: '_SOURCE = NoOp()' all_start_micros: 1 all_end_rel_micros: 2
+                memory { allocator_name: 'bfc' allocation_records { alloc_micros: 2 alloc_bytes: 256 } } }
+            node_stats { node_name: 'a' timeline_label: 'a = Neg()' all_start_micros: 5 op_end_rel_micros: 3 } } }
+        cost_graph { node { name: '_SOURCE' } }";
+    assert_survives("only boundaries", run);
+    let report = report(run);
+    assert_eq!((report.graph, report.memory[0].peak.allocated_bytes), (None, Some(256)));
+}
+
 #[cfg(not(target_arch = "wasm32"))]
 #[test]
 #[ignore = "needs the corpus"]

@@ -101,7 +101,7 @@ impl Parts {
             step.finish(recording);
         }
         let graph = Graph::new(nodes).map_err(|error| Cause::malformed(error.to_string()))?;
-        recording.graph = Some(graph).filter(|graph| graph.ops().next().is_some());
+        recording.settle_graph(Some(graph).filter(|graph| graph.ops().next().is_some()));
         Ok(())
     }
 }

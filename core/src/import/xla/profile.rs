@@ -253,7 +253,7 @@ impl Profile {
             .memory
             .iter_mut()
             .for_each(|memory| memory.device = Node::numbered(memory.device.clone(), &mut names));
-        recording.graph = (!nodes.is_empty()).then(|| Graph::new(nodes).ok()).flatten();
+        recording.settle_graph((!nodes.is_empty()).then(|| Graph::new(nodes).ok()).flatten());
         Ok(recording)
     }
 }
