@@ -6,6 +6,16 @@ pub(crate) const MAX_BYTES: u64 = 1 << 50;
 /// Each unit's name and size, smallest first.
 const BYTE_UNITS: [(&str, u64); 5] = [("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
 const TIME_UNITS: [(&str, u64); 4] = [("ns", 1), ("µs", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
+const FLOP_UNITS: [(&str, u64); 6] = [
+    ("FLOP", 1),
+    ("kFLOP", 10u64.pow(3)),
+    ("MFLOP", 10u64.pow(6)),
+    ("GFLOP", 10u64.pow(9)),
+    ("TFLOP", 10u64.pow(12)),
+    ("PFLOP", 10u64.pow(15)),
+];
+const BANDWIDTH_UNITS: [(&str, u64); 5] =
+    [("B/s", 1), ("kB/s", 10u64.pow(3)), ("MB/s", 10u64.pow(6)), ("GB/s", 10u64.pow(9)), ("TB/s", 10u64.pow(12))];
 
 /// From these amounts on, rounding would write "10.00" and "1000.0", so one decimal fewer is written.
 const ROUNDS_TO_TEN: f64 = 9.995;
@@ -32,6 +42,44 @@ pub fn format_count(count: u64) -> String {
 /// Writes a count with its noun: "1 node", "1,200 nodes".
 pub fn format_plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", format_count(count), if count == 1 { "" } else { "s" })
+}
+
+/// Writes an amount of arithmetic, as in "5.51 TFLOPs".
+pub(crate) fn format_flops(flops: u64) -> String {
+    format_in_largest_unit(flops, &FLOP_UNITS) + "s"
+}
+
+/// Writes a rate of arithmetic, as in "610.2 TFLOP/s".
+pub(crate) fn format_flop_rate(flops_per_second: u64) -> String {
+    format_in_largest_unit(flops_per_second, &FLOP_UNITS) + "/s"
+}
+
+/// Writes a bandwidth. Its units are decimal, as on every data sheet.
+pub(crate) fn format_bandwidth(bytes_per_second: u64) -> String {
+    format_in_largest_unit(bytes_per_second, &BANDWIDTH_UNITS)
+}
+
+/// Writes a share in whole percent, and never rounds it to nothing or to everything.
+pub(crate) fn format_percent(share: f64) -> String {
+    match format!("{:.0}%", share * 100.0).as_str() {
+        "0%" if share > 0.0 => "under 1%".to_owned(),
+        "100%" if share < 1.0 => "over 99%".to_owned(),
+        percent => percent.to_owned(),
+    }
+}
+
+/// How much of an amount falls to one second. Returns `None` if it took no time.
+pub(crate) fn per_second(amount: u64, duration_ns: u64) -> Option<u64> {
+    let rate = (u128::from(amount) * 1_000_000_000).checked_div(duration_ns.into())?;
+    Some(u64::try_from(rate).unwrap_or(u64::MAX))
+}
+
+/// The sum of whichever of two amounts are known.
+pub(crate) fn add_known(first: Option<u64>, second: Option<u64>) -> Option<u64> {
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first.saturating_add(second)),
+        _ => first.or(second),
+    }
 }
 
 /// Writes a value in the largest of `units` that it reaches.

@@ -1,5 +1,6 @@
 //! Intermediate results that several analyses of one recording share.
 
+use super::callers::Callers;
 use super::contexts::Contexts;
 use super::origins::{Attribution, DeviceAnalysis};
 use crate::Recording;
@@ -9,6 +10,7 @@ use std::sync::OnceLock;
 /// not change afterwards.
 pub(crate) struct AnalysisCache {
     contexts: OnceLock<Contexts>,
+    callers: OnceLock<Callers>,
     /// One for each device.
     attributions: Vec<OnceLock<Attribution>>,
     spans_end_ns: OnceLock<u64>,
@@ -18,6 +20,7 @@ impl AnalysisCache {
     pub(crate) fn new(recording: &Recording) -> Self {
         Self {
             contexts: OnceLock::new(),
+            callers: OnceLock::new(),
             attributions: recording.memory.iter().map(|_| OnceLock::new()).collect(),
             spans_end_ns: OnceLock::new(),
         }
@@ -38,6 +41,10 @@ impl<'a> Analysis<'a> {
 
     pub(crate) fn contexts(self) -> &'a Contexts {
         self.cache.contexts.get_or_init(|| Contexts::of(self.recording))
+    }
+
+    pub(crate) fn callers(self) -> &'a Callers {
+        self.cache.callers.get_or_init(|| Callers::of(self.recording))
     }
 
     pub(crate) fn spans_end_ns(self) -> u64 {

@@ -2,6 +2,7 @@
 
 pub(crate) mod address_map;
 mod cache;
+pub(crate) mod callers;
 mod closures;
 pub(crate) mod contexts;
 mod groups;

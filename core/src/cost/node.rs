@@ -2,6 +2,7 @@
 
 use crate::recording::{Buffer, Execution, Produced};
 use crate::tensor::{DataType, Shape};
+use crate::units::add_known;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
@@ -56,6 +57,8 @@ pub struct NodeCost {
     temporary_bytes: u64,
     persistent_bytes: u64,
     persistent_ids: BTreeSet<NonZeroU64>,
+    flops: Option<u64>,
+    bytes_moved: Option<u64>,
 }
 
 impl NodeCost {
@@ -69,6 +72,8 @@ impl NodeCost {
             temporary_bytes: execution.temporary_bytes,
             persistent_bytes: execution.persistent_bytes,
             persistent_ids: execution.persistent_ids.iter().copied().collect(),
+            flops: execution.flops,
+            bytes_moved: execution.bytes_moved,
         }
     }
 
@@ -97,6 +102,8 @@ impl NodeCost {
         self.temporary_bytes = self.temporary_bytes.max(later.temporary_bytes);
         self.persistent_bytes = self.persistent_bytes.max(later.persistent_bytes);
         self.persistent_ids.extend(&later.persistent_ids);
+        self.flops = add_known(self.flops, later.flops);
+        self.bytes_moved = add_known(self.bytes_moved, later.bytes_moved);
     }
 
     /// How often the node ran. With 0, the other figures are initial guesses.
@@ -129,6 +136,16 @@ impl NodeCost {
         }
         let variance = self.squared_deviations / (self.count - 1) as f64;
         Some(variance.sqrt())
+    }
+
+    /// The FLOPs of all its executions whose shapes are known.
+    pub fn flops(&self) -> Option<u64> {
+        self.flops
+    }
+
+    /// The bytes that those executions had to read and write.
+    pub fn bytes_moved(&self) -> Option<u64> {
+        self.bytes_moved
     }
 
     /// The costs of one output, if it was ever produced.

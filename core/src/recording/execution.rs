@@ -1,6 +1,6 @@
 //! What one run of one node did.
 
-use super::StackId;
+use super::{StackId, WorkloadId};
 use crate::id_vec::id;
 use crate::tensor::{DataType, Shape};
 use std::num::NonZeroU64;
@@ -113,6 +113,12 @@ pub struct Execution {
     pub persistent_bytes: u64,
     /// The allocation ids of that memory.
     pub persistent_ids: Vec<NonZeroU64>,
+    /// The arithmetic that it did, if its shapes are known. A multiply-add counts as two, and a bias is not counted.
+    pub flops: Option<u64>,
+    /// The bytes that it had to read and write, if its shapes are known.
+    pub bytes_moved: Option<u64>,
+    /// The call, with its inputs. The two figures above also include the ops that it called.
+    pub(crate) workload: Option<WorkloadId>,
     /// The cost as TensorFlow counts it: whole microseconds, from before the node starts to compute.
     pub(crate) tensorflow_cost_us: Option<u64>,
     /// Whether the run belongs to a node of the same name inside a function. TensorFlow counts it for the outer node.

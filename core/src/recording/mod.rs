@@ -20,6 +20,7 @@ mod streams;
 pub(crate) mod tuning;
 mod warning_kinds;
 mod warnings;
+mod workloads;
 
 pub use annotation::Annotation;
 pub use basis::Basis;
@@ -40,13 +41,15 @@ pub(crate) use memory::{
 pub use memory_types::{MemoryType, NodeTypes};
 pub use role::Role;
 pub use source::PytorchSettings;
-pub(crate) use source::{AllocatorKind, Framework};
+pub(crate) use source::{Accelerator, AllocatorKind, Framework};
 pub(crate) use spans::{NodeNumber, RecordedStep, Span, SpanId, SpanKind};
 pub(crate) use stacks::{Frame, FrameId, StackId, StackNode, Stacks};
 pub(crate) use streams::StreamNumbers;
 pub use warning_kinds::{Severity, WarningKind};
 pub use warnings::Warning;
 pub(crate) use warnings::Warnings;
+pub use workloads::Category;
+pub(crate) use workloads::{Collective, CountedWorkload, Operand, ProductSize, Workload, WorkloadId, Workloads};
 
 pub(crate) use crate::strings::{Strings, Symbol};
 pub(crate) use crate::units::MAX_BYTES;
@@ -93,6 +96,8 @@ pub struct Recording {
     pub(crate) dry_run: Option<DryRun>,
     /// It is set if `highwater record` made the recording.
     pub(crate) coverage: Option<Coverage>,
+    /// The accelerator that did the work, if the source describes it.
+    pub(crate) accelerator: Option<Accelerator>,
 
     pub(crate) strings: Strings,
     pub(crate) stacks: Stacks,
@@ -104,6 +109,7 @@ pub struct Recording {
     pub(crate) steps: Vec<RecordedStep>,
     /// The names of the threads and streams, if the source tells them apart.
     pub(crate) tracks: Vec<Symbol>,
+    pub(crate) workloads: Workloads,
 
     pub(crate) graph: Option<Graph>,
     /// Where each node's tensors would be if the graph ran on a GPU.
@@ -138,6 +144,7 @@ impl Recording {
             origin_unix_ns: None,
             dry_run: None,
             coverage: None,
+            accelerator: None,
             strings: Strings::default(),
             stacks: Stacks::default(),
             annotations: IdVec::default(),
@@ -145,6 +152,7 @@ impl Recording {
             spans: Vec::new(),
             steps: Vec::new(),
             tracks: Vec::new(),
+            workloads: Workloads::default(),
             graph: None,
             memory_types: None,
             executions: Vec::new(),
@@ -216,6 +224,7 @@ impl Recording {
         }
         self.executions.clear();
         self.memory_types = None;
+        self.workloads.of_nodes.clear();
         for span in &mut self.spans {
             span.node = None;
         }

@@ -1,4 +1,13 @@
-//! The framework and the allocator that a recording comes from.
+//! The framework, the allocator and the accelerator that a recording comes from.
+
+/// An accelerator as the source describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Accelerator {
+    /// The driver's name for it. Some of AMD's drivers give none, or the same for every card.
+    pub(crate) name: String,
+    pub(crate) multiprocessors: Option<u32>,
+    pub(crate) memory_bytes: Option<u64>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Framework {

@@ -1,6 +1,6 @@
 //! Stretches of time: spans of work, and steps.
 
-use super::Symbol;
+use super::{Symbol, WorkloadId};
 use crate::id_vec::id;
 
 id!(SpanId);
@@ -55,6 +55,8 @@ pub(crate) struct Span {
     pub(crate) link: Option<SpanId>,
     /// The graph node that ran. Only sources that have too many runs to keep an execution for each set this.
     pub(crate) node: Option<NodeNumber>,
+    /// What the op or the kernel computes. A kernel that has none does a part of the work of the op that launched it.
+    pub(crate) workload: Option<WorkloadId>,
     pub(crate) is_warm_up: bool,
 }
 
@@ -70,6 +72,7 @@ impl Span {
             track: 0,
             link: None,
             node: None,
+            workload: None,
             is_warm_up: false,
         }
     }

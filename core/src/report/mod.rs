@@ -15,8 +15,9 @@ pub use crate::analysis::results::{
     Block, Bytes, CriticalPath, Evidence, Gap, GpuTime, Holder, Leak, LeakKind, Live, Moment, NodeTime, Oom, OomCause,
     OpTime, PathNode, PinnedSegment, Role, RoleShare, Share, StepSource, Steps, StepsFound, Time, TotalTime,
 };
-pub use crate::analysis::results::{Communication, TimedOn};
-pub use crate::recording::{Coverage, DryRunEnding, DryRunEstimates, Keeper, KeeperKind, MemoryCoverage};
+pub use crate::analysis::results::{Bound, CategoryTime, ModuleTime, OpShapeTime, Ratio, Roofline};
+pub use crate::analysis::results::{Communication, HostSync, IdleTime, TimedOn};
+pub use crate::recording::{Category, Coverage, DryRunEnding, DryRunEstimates, Keeper, KeeperKind, MemoryCoverage};
 pub use dry_run::DryRunVerdict;
 pub use findings::{Finding, FindingKind};
 pub use job::{Job, Rank, Spread, Straggler};
@@ -103,7 +104,7 @@ impl Report {
     pub(crate) fn from_analysis(analysis: Analysis, options: &Options) -> Self {
         let recording = analysis.recording;
         let memory: Vec<_> = analysis.devices().map(|device| Memory::of(device, options)).collect();
-        let time = analysis::time::time(recording, options.rows);
+        let time = analysis::time::time(analysis, options.rows);
         let mut warnings = recording.warnings().to_vec();
         warnings.extend(device_too_small(&memory, options));
         let mut report = Self {

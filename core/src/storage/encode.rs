@@ -6,7 +6,7 @@ use crate::id_vec::Id;
 use crate::recording::tuning::Tuning;
 use crate::recording::{
     Allocation, Annotation, Basis, Buffer, Execution, FailedRequest, Frame, MemoryType, NodeTypes, Produced,
-    RecordedStep, Recording, Reference, Role, Segment, Span, StackNode, Warning,
+    RecordedStep, Recording, Reference, Role, Segment, Span, StackNode, Warning, Workloads,
 };
 use crate::tensor::{DataType, Shape};
 use highwater_proto::highwater::{self as proto, allocation::Label};
@@ -21,7 +21,7 @@ pub(super) fn row_number(id: impl Id) -> u32 {
     id.index() as u32 + 1
 }
 
-fn optional_row_number(id: Option<impl Id>) -> u32 {
+pub(super) fn optional_row_number(id: Option<impl Id>) -> u32 {
     id.map_or(NO_ROW, row_number)
 }
 
@@ -40,6 +40,11 @@ pub(super) fn summary(recording: &Recording) -> proto::Summary {
         storages: counts.storages,
         storage_bytes: counts.storage_bytes,
     });
+    let accelerator = recording.accelerator.as_ref().map(|accelerator| proto::summary::Accelerator {
+        name: accelerator.name.clone(),
+        multiprocessors: accelerator.multiprocessors,
+        memory_bytes: accelerator.memory_bytes,
+    });
     proto::Summary {
         warnings: recording.warnings().iter().map(warning).collect(),
         pytorch_settings: recording.pytorch_settings.as_ref().map(ToString::to_string),
@@ -53,6 +58,8 @@ pub(super) fn summary(recording: &Recording) -> proto::Summary {
         is_untimed: recording.is_untimed,
         tracks: recording.tracks.iter().copied().map(row_number).collect(),
         tensor_counts,
+        accelerator,
+        step_workloads: super::workloads::of_step(&recording.workloads),
     }
 }
 
@@ -73,11 +80,11 @@ pub(super) fn call(stack: &StackNode) -> proto::Call {
     proto::Call { caller: optional_row_number(stack.caller), frame: row_number(stack.frame) }
 }
 
-fn dtype(dtype: Option<DataType>) -> i32 {
+pub(super) fn dtype(dtype: Option<DataType>) -> i32 {
     dtype.map_or(UNKNOWN_DTYPE, DataType::to_tensorflow)
 }
 
-fn shape(shape: &Shape) -> proto::Shape {
+pub(super) fn shape(shape: &Shape) -> proto::Shape {
     let dims = shape.dims().map(|dim| dim.map_or(UNKNOWN_DIM, |size| size as i64));
     proto::Shape { dims: dims.collect() }
 }
@@ -92,7 +99,7 @@ pub(super) fn annotation(annotation: &Annotation) -> proto::Annotation {
     }
 }
 
-pub(super) fn graph(graph: &Graph, memory_types: Option<&[NodeTypes]>) -> proto::Graph {
+pub(super) fn graph(graph: &Graph, memory_types: Option<&[NodeTypes]>, workloads: &Workloads) -> proto::Graph {
     let mut nodes = Vec::with_capacity(graph.node_count());
     for (id, graph_node) in graph.iter() {
         let mut stored = node(graph_node);
@@ -102,7 +109,7 @@ pub(super) fn graph(graph: &Graph, memory_types: Option<&[NodeTypes]>) -> proto:
         }
         nodes.push(stored);
     }
-    proto::Graph { nodes, has_memory_types: memory_types.is_some() }
+    proto::Graph { nodes, has_memory_types: memory_types.is_some(), workloads: super::workloads::of_nodes(workloads) }
 }
 
 fn host_flags(memory_types: &[MemoryType]) -> Vec<bool> {
@@ -214,6 +221,7 @@ pub(super) fn span(span: &Span) -> proto::Span {
         device: optional_row_number(span.device),
         link: optional_row_number(span.link),
         node: optional_row_number(span.node),
+        workload: optional_row_number(span.workload),
         is_warm_up: span.is_warm_up,
     }
 }
@@ -228,6 +236,9 @@ pub(super) fn execution(node: NodeId, execution: &Execution) -> proto::Execution
         temporary_bytes: execution.temporary_bytes,
         persistent_bytes: execution.persistent_bytes,
         persistent_ids: execution.persistent_ids.iter().map(|id| id.get()).collect(),
+        flops: execution.flops,
+        bytes_moved: execution.bytes_moved,
+        workload: optional_row_number(execution.workload),
         tensorflow_cost_us: execution.tensorflow_cost_us,
         stack: optional_row_number(execution.stack),
         is_inside_function: execution.is_inside_function,

@@ -5,6 +5,7 @@ pub(crate) mod dry_run;
 mod encode;
 pub(crate) mod recorded_run;
 pub(crate) mod source;
+mod workloads;
 mod writer;
 
 pub(crate) use checksum::RunningChecksum;

@@ -39,6 +39,7 @@ struct RowCounts {
     frames: usize,
     calls: usize,
     annotations: usize,
+    workloads: usize,
     tuning: usize,
     spans: usize,
     executions: usize,
@@ -98,13 +99,17 @@ impl ChunkWriter {
             let annotations = rows.iter().map(encode::annotation).collect();
             out.write_chunk(Chunk { annotations, ..Chunk::default() });
         }
+        for rows in take_new_rows(recording.workloads.rows(), &mut self.written.workloads) {
+            let workloads = rows.iter().map(super::workloads::encode).collect();
+            out.write_chunk(Chunk { workloads, ..Chunk::default() });
+        }
     }
 
     /// Writes the graph and the devices, and an early summary for a file that ends up cut short.
     fn write_opening(&mut self, recording: &Recording, out: &mut ChunkOutput) {
         let mut chunk = Chunk { summary: Some(encode::summary(recording)), ..Chunk::default() };
         if let Some(graph) = recording.graph() {
-            chunk.graph = Some(encode::graph(graph, recording.memory_types.as_deref()));
+            chunk.graph = Some(encode::graph(graph, recording.memory_types.as_deref(), &recording.workloads));
         }
         for (device_number, memory) in (1..).zip(&recording.memory) {
             let mut device = DeviceWriter { device_number, ..DeviceWriter::default() };

@@ -4,6 +4,8 @@ mod memory;
 mod problems;
 mod roles;
 mod time;
+mod waits;
+mod work;
 
 pub use crate::recording::Role;
 pub use memory::{Block, Bytes, Holder, Live, Moment, Share};
@@ -13,3 +15,5 @@ pub use roles::{Evidence, RoleShare};
 pub use time::{
     Communication, CriticalPath, Gap, GpuTime, NodeTime, OpTime, PathNode, Steps, Time, TimedOn, TotalTime,
 };
+pub use waits::{HostSync, IdleTime};
+pub use work::{Bound, CategoryTime, ModuleTime, OpShapeTime, Ratio, Roofline};

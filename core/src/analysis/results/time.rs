@@ -1,5 +1,6 @@
 //! Where the time went.
 
+use super::{CategoryTime, HostSync, IdleTime, ModuleTime, OpShapeTime, Roofline};
 use crate::Basis;
 use crate::frameworks::gpu_libraries;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,21 @@ pub struct Time {
     pub top_kernels: Vec<TotalTime>,
     /// The graph nodes that took the longest.
     pub top_nodes: Vec<NodeTime>,
+    /// The time of each kind of work.
+    #[serde(default)]
+    pub categories: Vec<CategoryTime>,
+    /// The ops that took the longest, with a row for each set of input shapes.
+    #[serde(default)]
+    pub top_op_shapes: Vec<OpShapeTime>,
+    /// The modules that took the longest.
+    #[serde(default)]
+    pub top_modules: Vec<ModuleTime>,
+    /// A step's FLOPs against the card's rates, if shapes are known.
+    #[serde(default)]
+    pub roofline: Option<Roofline>,
+    /// The host's waits for a device.
+    #[serde(default)]
+    pub syncs: Vec<HostSync>,
 }
 
 impl Time {
@@ -189,6 +205,9 @@ pub struct GpuTime {
     pub busy_ns: u64,
     /// How long no kernel or copy was running.
     pub idle_ns: u64,
+    /// Why it was idle, if the source shows what the host did.
+    #[serde(default)]
+    pub idle: Option<IdleTime>,
     /// How long a kernel other than a collective was running.
     #[serde(default)]
     pub computing_ns: u64,

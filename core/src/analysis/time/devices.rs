@@ -43,6 +43,7 @@ pub(super) fn device_time(recording: &Recording, device: &DeviceWork) -> GpuTime
         basis: Basis::Measured,
         busy_ns: busy.total_ns,
         idle_ns: busy.end_ns - start_ns - busy.total_ns,
+        idle: None,
         computing_ns: computing.total_ns,
         copy_ns: copying.total_ns,
         left_over_ns: left_over.total_ns,

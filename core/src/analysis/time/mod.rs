@@ -12,6 +12,7 @@ mod steps;
 mod totals;
 mod work;
 
+use super::Analysis;
 use super::results::{GpuTime, NodeTime, OpTime, Steps, Time, TimedOn};
 use crate::Recording;
 use crate::cost::LocalCostModel;
@@ -23,7 +24,8 @@ use totals::TimeByName;
 use work::DeviceWork;
 
 /// The lists of the costliest ops, kernels, runtime calls and nodes are cut after `rows` entries.
-pub(crate) fn time(recording: &Recording, rows: usize) -> Time {
+pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
+    let recording = analysis.recording;
     let costs = LocalCostModel::from_recording(recording);
     let schedule = Schedule::of(recording, &costs);
     let work = DeviceWork::of_each_device(recording);
@@ -47,6 +49,11 @@ pub(crate) fn time(recording: &Recording, rows: usize) -> Time {
         top_runtime_calls: runtime_calls.costliest(rows),
         top_kernels: kernels.costliest(rows),
         top_nodes: top_nodes(recording, &costs, schedule.as_ref(), rows),
+        categories: Vec::new(),
+        top_op_shapes: Vec::new(),
+        top_modules: Vec::new(),
+        roofline: None,
+        syncs: Vec::new(),
     }
 }
 

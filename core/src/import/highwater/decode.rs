@@ -6,9 +6,9 @@ use crate::graph::{Node, NodeKind, Output, Port};
 use crate::import::Cause;
 use crate::recording::tuning::Tuning;
 use crate::recording::{
-    Allocation, AllocationId, Annotation, AnnotationId, Basis, Buffer, Execution, FailedRequest, MemoryEvent,
-    MemoryHistory, MemoryType, ModelCosts, NodeNumber, NodeTypes, Produced, PytorchSettings, RecordedStep, Recording,
-    Reference, Role, Segment, Span, SpanId, SpanKind, TensorCounts, Warning,
+    Accelerator, Allocation, AllocationId, Annotation, AnnotationId, Basis, Buffer, Execution, FailedRequest,
+    MemoryEvent, MemoryHistory, MemoryType, ModelCosts, NodeNumber, NodeTypes, Produced, PytorchSettings, RecordedStep,
+    Recording, Reference, Role, Segment, Span, SpanId, SpanKind, TensorCounts, Warning,
 };
 use crate::storage::recorded_run;
 use crate::tensor::{DataType, Shape};
@@ -38,6 +38,15 @@ pub(super) fn apply_summary(summary: proto::Summary, rows: &KnownRows, recording
     });
     recording.dry_run = summary.dry_run.map(crate::storage::dry_run::decode);
     recording.coverage = summary.coverage.map(recorded_run::decode_coverage);
+    recording.accelerator = summary.accelerator.map(|stored| Accelerator {
+        name: stored.name,
+        multiprocessors: stored.multiprocessors,
+        memory_bytes: stored.memory_bytes,
+    });
+    recording.workloads.of_step.clear();
+    for counted in &summary.step_workloads {
+        recording.workloads.of_step.push(super::workloads::counted(counted, rows)?);
+    }
     recording.rank = summary.rank;
     recording.origin_unix_ns = summary.origin_unix_ns;
     recording.is_untimed = summary.is_untimed;
@@ -257,6 +266,7 @@ pub(super) fn span(stored: &proto::Span, rows: &KnownRows) -> Result<Span, Cause
         track: u16::try_from(stored.track).map_err(|_| missing_row())?,
         link: optional_index(stored.link, MAX_SPANS)?.map(SpanId::from_index),
         node: optional_index(stored.node, rows.node_count)?.map(NodeNumber::from_index),
+        workload: rows.optional_workload(stored.workload)?,
         is_warm_up: stored.is_warm_up,
     })
 }
@@ -270,6 +280,9 @@ pub(super) fn execution(stored: proto::Execution, rows: &KnownRows) -> Result<Ex
         temporary_bytes: stored.temporary_bytes,
         persistent_bytes: stored.persistent_bytes,
         persistent_ids: stored.persistent_ids.into_iter().filter_map(NonZeroU64::new).collect(),
+        flops: stored.flops,
+        bytes_moved: stored.bytes_moved,
+        workload: rows.optional_workload(stored.workload)?,
         tensorflow_cost_us: stored.tensorflow_cost_us,
         is_inside_function: stored.is_inside_function,
         is_warm_up: stored.is_warm_up,

@@ -5,6 +5,7 @@ mod decode;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use super::error::Fault;
 use super::protobuf::{Fields, Probe, Wire};
@@ -105,6 +106,10 @@ impl ChunkReader {
             self.recording.annotations.push(decode::annotation(annotation));
         }
         self.rows.annotation_count = self.recording.annotations.len();
+        for stored in chunk.workloads {
+            let workload = workloads::workload(stored, &self.rows)?;
+            self.rows.workloads.push(self.recording.workloads.intern(workload));
+        }
         if let Some(graph) = chunk.graph
             && self.recording.graph.is_none()
         {
@@ -143,6 +148,9 @@ impl ChunkReader {
         self.rows.node_count = stored.nodes.len();
         if stored.has_memory_types {
             self.recording.memory_types = Some(stored.nodes.iter().map(decode::memory_types).collect());
+        }
+        for number in stored.workloads {
+            self.recording.workloads.of_nodes.push(self.rows.optional_workload(number)?);
         }
         let mut nodes = Vec::with_capacity(stored.nodes.len());
         for node in stored.nodes {

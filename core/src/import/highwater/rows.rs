@@ -2,7 +2,7 @@
 
 use crate::graph::NodeId;
 use crate::import::Cause;
-use crate::recording::{Frame, FrameId, StackId, Stacks};
+use crate::recording::{Frame, FrameId, StackId, Stacks, WorkloadId};
 use crate::strings::{Strings, Symbol};
 use highwater_proto::highwater as proto;
 
@@ -12,6 +12,7 @@ pub(super) struct KnownRows {
     strings: Vec<Symbol>,
     frames: Vec<FrameId>,
     stacks: Vec<StackId>,
+    pub(super) workloads: Vec<WorkloadId>,
     pub(super) annotation_count: usize,
     pub(super) node_count: usize,
 }
@@ -52,6 +53,11 @@ impl KnownRows {
     pub(super) fn optional_stack(&self, number: u32) -> Result<Option<StackId>, Cause> {
         let index = optional_index(number, self.stacks.len())?;
         Ok(index.map(|index| self.stacks[index]))
+    }
+
+    pub(super) fn optional_workload(&self, number: u32) -> Result<Option<WorkloadId>, Cause> {
+        let index = optional_index(number, self.workloads.len())?;
+        Ok(index.map(|index| self.workloads[index]))
     }
 
     pub(super) fn node(&self, number: u32) -> Result<NodeId, Cause> {

@@ -24,5 +24,5 @@ pub(super) fn out_of_memory(memory: &Memory) -> Option<Finding> {
     if !earlier.is_empty() {
         message += &format!(" {} also failed.", format_plural(earlier.len() as u64, "earlier request"));
     }
-    Some(Finding { kind: FindingKind::OutOfMemory, device: Some(memory.device.clone()), message, basis: oom.basis })
+    Some(Finding::new(FindingKind::OutOfMemory, Some(memory.device.clone()), message, oom.basis))
 }

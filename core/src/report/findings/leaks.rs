@@ -37,7 +37,7 @@ pub(super) fn leak(memory: &Memory) -> Option<Finding> {
     if let Some(keeper) = &largest.keeper {
         message += &format!(" {}", keeper.explain(largest.kind));
     }
-    Some(Finding { kind: FindingKind::Leak, device: Some(memory.device.clone()), message, basis: largest.basis })
+    Some(Finding::new(FindingKind::Leak, Some(memory.device.clone()), message, largest.basis))
 }
 
 impl Keeper {

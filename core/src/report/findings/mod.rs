@@ -8,6 +8,7 @@ use super::Memory;
 use crate::Basis;
 use crate::analysis::results::Time;
 use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
 
 /// Something that is wrong.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,9 +22,27 @@ pub struct Finding {
     pub message: String,
     /// How its figures are known.
     pub basis: Basis,
+    /// What to do about a problem with time.
+    #[serde(default)]
+    pub remedy: Option<String>,
+    /// The most that mending a problem with time could save in a step, or in the whole recording if it marks no steps.
+    #[serde(default)]
+    pub cost_ns: Option<u64>,
 }
 
-/// The kinds of [`Finding`], the most important first.
+impl Finding {
+    fn new(kind: FindingKind, device: Option<String>, message: String, basis: Basis) -> Self {
+        Self { kind, device, message, basis, remedy: None, cost_ns: None }
+    }
+
+    /// Problems with memory come first, and then those with time, the costliest first.
+    fn rank(&self) -> impl Ord + use<> {
+        let is_about_time = self.kind > FindingKind::Leak;
+        (is_about_time, Reverse(self.cost_ns), self.kind)
+    }
+}
+
+/// The kinds of [`Finding`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -36,6 +55,24 @@ pub enum FindingKind {
     IdleGpu,
     /// The GPU does nothing but communicate for much of the time.
     ExposedCommunication,
+    /// The step waits for its batches.
+    DataLoading,
+    /// The host waits for the GPU, which then waits for the host.
+    HostSync,
+    /// The kernels are too short for the host to keep up with them.
+    LaunchBound,
+    /// Much of the time goes to ops that only pass over memory, and that could be fused.
+    ElementwiseBound,
+    /// Attention writes out its matrix of scores.
+    UnfusedAttention,
+    /// A matrix product has sizes that keep it off the fastest kernels.
+    UnalignedMatmul,
+    /// Matrix products run in float32 on a card that is much faster in lower precision.
+    FullPrecisionMatmul,
+    /// A function is compiled or traced again after warm-up.
+    Recompilation,
+    /// ONNX Runtime runs some nodes on the CPU, between copies from and to the accelerator.
+    CpuFallback,
 }
 
 impl std::fmt::Display for FindingKind {
@@ -45,6 +82,15 @@ impl std::fmt::Display for FindingKind {
             Self::Leak => "Leak",
             Self::IdleGpu => "Idle GPU",
             Self::ExposedCommunication => "Communication",
+            Self::DataLoading => "Data loading",
+            Self::HostSync => "Host syncs",
+            Self::LaunchBound => "Launch-bound",
+            Self::ElementwiseBound => "Elementwise-bound",
+            Self::UnfusedAttention => "Unfused attention",
+            Self::UnalignedMatmul => "Unaligned matmul",
+            Self::FullPrecisionMatmul => "Full-precision matmul",
+            Self::Recompilation => "Recompilation",
+            Self::CpuFallback => "CPU fallback",
         })
     }
 }
@@ -57,6 +103,6 @@ pub(super) fn findings(devices: &[Memory], time: &Time) -> Vec<Finding> {
         findings.extend(leaks::leak(memory));
     }
     findings.extend(time::findings(time));
-    findings.sort_by_key(|finding| finding.kind);
+    findings.sort_by_key(Finding::rank);
     findings
 }

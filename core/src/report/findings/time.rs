@@ -55,7 +55,7 @@ fn exposed_communication(time: &Time, device: &GpuTime) -> Option<Finding> {
 }
 
 fn finding(kind: FindingKind, device: &GpuTime, message: String) -> Finding {
-    Finding { kind, device: device.device.clone(), message, basis: device.basis }
+    Finding::new(kind, device.device.clone(), message, device.basis)
 }
 
 /// Writes a wait as "40% of the time (2.00 s)", or returns `None` if it is too short to report.
