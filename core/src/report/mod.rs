@@ -16,6 +16,7 @@ pub use crate::analysis::results::{
     OpTime, PathNode, PinnedSegment, Role, RoleShare, Share, StepSource, Steps, StepsFound, Time, TotalTime,
 };
 pub use crate::analysis::results::{Bound, CategoryTime, ModuleTime, OpShapeTime, Ratio, Roofline};
+pub use crate::analysis::results::{CollectiveTime, DataLoading, IdleCause, Loader};
 pub use crate::analysis::results::{Communication, HostSync, IdleTime, TimedOn};
 pub use crate::recording::{Category, Coverage, DryRunEnding, DryRunEstimates, Keeper, KeeperKind, MemoryCoverage};
 pub use dry_run::DryRunVerdict;

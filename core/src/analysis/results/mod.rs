@@ -15,5 +15,6 @@ pub use roles::{Evidence, RoleShare};
 pub use time::{
     Communication, CriticalPath, Gap, GpuTime, NodeTime, OpTime, PathNode, Steps, Time, TimedOn, TotalTime,
 };
-pub use waits::{HostSync, IdleTime};
+pub(crate) use waits::{CollectiveSeries, SeriesKey};
+pub use waits::{CollectiveTime, DataLoading, HostSync, IdleCause, IdleTime, Loader};
 pub use work::{Bound, CategoryTime, ModuleTime, OpShapeTime, Ratio, Roofline};

@@ -1,6 +1,7 @@
 //! Where the time went.
 
-use super::{CategoryTime, HostSync, IdleTime, ModuleTime, OpShapeTime, Roofline};
+use super::{CategoryTime, ModuleTime, OpShapeTime, Roofline};
+use super::{CollectiveSeries, CollectiveTime, DataLoading, HostSync, IdleCause, IdleTime};
 use crate::Basis;
 use crate::frameworks::gpu_libraries;
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,9 @@ pub struct Time {
     /// The host's waits for a device.
     #[serde(default)]
     pub syncs: Vec<HostSync>,
+    /// The waits for batches, if the source shows a data loader.
+    #[serde(default)]
+    pub data_loading: Option<DataLoading>,
 }
 
 impl Time {
@@ -77,6 +81,12 @@ pub struct Communication {
     pub step_ns: u64,
     /// Whether the host carried the collectives out, as it does for gloo.
     pub is_on_host: bool,
+    /// The collectives by kind and size, the costliest first.
+    #[serde(default)]
+    pub collectives: Vec<CollectiveTime>,
+    /// What a job matches across its ranks.
+    #[serde(skip)]
+    pub(crate) series: Vec<CollectiveSeries>,
 }
 
 /// Where a node's time was measured.
@@ -208,6 +218,15 @@ pub struct GpuTime {
     /// Why it was idle, if the source shows what the host did.
     #[serde(default)]
     pub idle: Option<IdleTime>,
+    /// The same for a typical step, or for the whole recording if it marks no steps.
+    #[serde(default)]
+    pub step_idle: Option<IdleTime>,
+    /// The part of the launch overhead that lies between kernels that were already queued. No faster host shortens it.
+    #[serde(default)]
+    pub queued_idle_ns: u64,
+    /// The median time of a kernel.
+    #[serde(default)]
+    pub median_kernel_ns: Option<u64>,
     /// How long a kernel other than a collective was running.
     #[serde(default)]
     pub computing_ns: u64,
@@ -244,4 +263,7 @@ pub struct Gap {
     pub host: Option<String>,
     /// The kernel or copy that ended it.
     pub next_kernel: String,
+    /// What accounts for most of it, if the source shows what the host did.
+    #[serde(default)]
+    pub cause: Option<IdleCause>,
 }

@@ -66,7 +66,7 @@ fn summarise(recording: &Recording, collectives: Vec<Collective>, is_on_host: bo
         None | Some(0) => mean_ns,
         Some(median_ns) => median_ns,
     };
-    Some(Communication { total_ns: all.total_ns, step_ns, is_on_host })
+    Some(Communication { total_ns: all.total_ns, step_ns, is_on_host, collectives: Vec::new(), series: Vec::new() })
 }
 
 fn median(mut values: Vec<u64>) -> Option<u64> {

@@ -51,6 +51,7 @@ pub(super) fn longest(recording: &Recording, mut stretches: Vec<IdleStretch>) ->
             duration_ns: stretch.duration_ns(),
             host: explanation.map(|explanation| recording.strings[explanation.host_span.name].to_owned()),
             next_kernel: recording.strings[stretch.next_work.name].to_owned(),
+            cause: None,
         });
     }
     gaps.sort_by_key(|gap| Reverse(gap.duration_ns));

@@ -54,6 +54,7 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
         top_modules: Vec::new(),
         roofline: None,
         syncs: Vec::new(),
+        data_loading: None,
     }
 }
 
