@@ -19,13 +19,21 @@ pub struct Card {
     pub device_name: &'static str,
     /// The total that CUDA reports, which is less than the advertised size.
     pub usable_mib: u64,
-    /// An allowance for the CUDA context and the kernels that are loaded into it.
-    pub context_mib: u64,
-    pub architecture: Architecture,
+    /// It is `None` for a card that a dry run cannot imitate.
+    pub cuda: Option<CudaTraits>,
     pub multiprocessors: u32,
+    /// The last cache before memory. On an MI300X that is the Infinity Cache.
     pub l2_cache_mib: u32,
     pub peak: PeakTeraflops,
     pub gigabytes_per_second: u32,
+}
+
+/// What a dry run needs to imitate a card.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CudaTraits {
+    /// An allowance for the CUDA context and the kernels that are loaded into it.
+    pub context_mib: u64,
+    pub architecture: Architecture,
 }
 
 /// A compute capability, with the limits of one multiprocessor.
@@ -66,8 +74,7 @@ pub const CARDS: &[Card] = &[
         title: "a T4",
         device_name: "Tesla T4",
         usable_mib: 14_909,
-        context_mib: 128,
-        architecture: TURING,
+        cuda: Some(CudaTraits { context_mib: 128, architecture: TURING }),
         multiprocessors: 40,
         l2_cache_mib: 4,
         peak: PeakTeraflops { fp32: 8.1, tf32: None, fp16: 65.0, bf16: None, fp8: None },
@@ -78,8 +85,7 @@ pub const CARDS: &[Card] = &[
         title: "an L4",
         device_name: "NVIDIA L4",
         usable_mib: 22_559,
-        context_mib: 256,
-        architecture: ADA,
+        cuda: Some(CudaTraits { context_mib: 256, architecture: ADA }),
         multiprocessors: 58,
         l2_cache_mib: 48,
         peak: PeakTeraflops { fp32: 30.3, tf32: Some(60.0), fp16: 121.0, bf16: Some(121.0), fp8: Some(242.5) },
@@ -90,8 +96,7 @@ pub const CARDS: &[Card] = &[
         title: "an A10G",
         device_name: "NVIDIA A10G",
         usable_mib: 22_508,
-        context_mib: 304,
-        architecture: AMPERE_GA10X,
+        cuda: Some(CudaTraits { context_mib: 304, architecture: AMPERE_GA10X }),
         multiprocessors: 80,
         l2_cache_mib: 6,
         peak: PeakTeraflops { fp32: 35.0, tf32: Some(35.0), fp16: 70.0, bf16: Some(70.0), fp8: None },
@@ -102,8 +107,7 @@ pub const CARDS: &[Card] = &[
         title: "an RTX 3090",
         device_name: "NVIDIA GeForce RTX 3090",
         usable_mib: 24_125,
-        context_mib: 320,
-        architecture: AMPERE_GA10X,
+        cuda: Some(CudaTraits { context_mib: 320, architecture: AMPERE_GA10X }),
         multiprocessors: 82,
         l2_cache_mib: 6,
         peak: PeakTeraflops { fp32: 35.6, tf32: Some(35.6), fp16: 71.0, bf16: Some(71.0), fp8: None },
@@ -114,8 +118,7 @@ pub const CARDS: &[Card] = &[
         title: "an RTX 4090",
         device_name: "NVIDIA GeForce RTX 4090",
         usable_mib: 24_084,
-        context_mib: 496,
-        architecture: ADA,
+        cuda: Some(CudaTraits { context_mib: 496, architecture: ADA }),
         multiprocessors: 128,
         l2_cache_mib: 72,
         peak: PeakTeraflops { fp32: 82.6, tf32: Some(82.6), fp16: 165.2, bf16: Some(165.2), fp8: Some(330.3) },
@@ -126,8 +129,7 @@ pub const CARDS: &[Card] = &[
         title: "an RTX 5090",
         device_name: "NVIDIA GeForce RTX 5090",
         usable_mib: 32_113,
-        context_mib: 592,
-        architecture: BLACKWELL_GB20X,
+        cuda: Some(CudaTraits { context_mib: 592, architecture: BLACKWELL_GB20X }),
         multiprocessors: 170,
         l2_cache_mib: 96,
         peak: PeakTeraflops { fp32: 104.8, tf32: Some(104.8), fp16: 209.5, bf16: Some(209.5), fp8: Some(419.0) },
@@ -138,8 +140,7 @@ pub const CARDS: &[Card] = &[
         title: "an L40S",
         device_name: "NVIDIA L40S",
         usable_mib: 45_466,
-        context_mib: 512,
-        architecture: ADA,
+        cuda: Some(CudaTraits { context_mib: 512, architecture: ADA }),
         multiprocessors: 142,
         l2_cache_mib: 96,
         peak: PeakTeraflops { fp32: 91.6, tf32: Some(183.0), fp16: 362.0, bf16: Some(362.0), fp8: Some(733.0) },
@@ -150,8 +151,7 @@ pub const CARDS: &[Card] = &[
         title: "an A100 40GB",
         device_name: "NVIDIA A100-SXM4-40GB",
         usable_mib: 40_325,
-        context_mib: 512,
-        architecture: AMPERE_GA100,
+        cuda: Some(CudaTraits { context_mib: 512, architecture: AMPERE_GA100 }),
         multiprocessors: 108,
         l2_cache_mib: 40,
         peak: PeakTeraflops { fp32: 19.5, tf32: Some(156.0), fp16: 312.0, bf16: Some(312.0), fp8: None },
@@ -162,8 +162,7 @@ pub const CARDS: &[Card] = &[
         title: "an A100 80GB",
         device_name: "NVIDIA A100-SXM4-80GB",
         usable_mib: 81_039,
-        context_mib: 512,
-        architecture: AMPERE_GA100,
+        cuda: Some(CudaTraits { context_mib: 512, architecture: AMPERE_GA100 }),
         multiprocessors: 108,
         l2_cache_mib: 40,
         peak: PeakTeraflops { fp32: 19.5, tf32: Some(156.0), fp16: 312.0, bf16: Some(312.0), fp8: None },
@@ -174,8 +173,7 @@ pub const CARDS: &[Card] = &[
         title: "an H100",
         device_name: "NVIDIA H100 80GB HBM3",
         usable_mib: 81_008,
-        context_mib: 688,
-        architecture: HOPPER,
+        cuda: Some(CudaTraits { context_mib: 688, architecture: HOPPER }),
         multiprocessors: 132,
         l2_cache_mib: 50,
         peak: PeakTeraflops { fp32: 67.0, tf32: Some(494.7), fp16: 989.4, bf16: Some(989.4), fp8: Some(1978.9) },
@@ -186,8 +184,7 @@ pub const CARDS: &[Card] = &[
         title: "an H200",
         device_name: "NVIDIA H200",
         usable_mib: 143_073,
-        context_mib: 672,
-        architecture: HOPPER,
+        cuda: Some(CudaTraits { context_mib: 672, architecture: HOPPER }),
         multiprocessors: 132,
         l2_cache_mib: 60,
         peak: PeakTeraflops { fp32: 67.0, tf32: Some(494.7), fp16: 989.4, bf16: Some(989.4), fp8: Some(1978.9) },
@@ -198,29 +195,115 @@ pub const CARDS: &[Card] = &[
         title: "a B200",
         device_name: "NVIDIA B200",
         usable_mib: 182_630,
-        context_mib: 768,
-        architecture: BLACKWELL_GB100,
+        cuda: Some(CudaTraits { context_mib: 768, architecture: BLACKWELL_GB100 }),
         multiprocessors: 148,
         l2_cache_mib: 126,
         peak: PeakTeraflops { fp32: 75.0, tf32: Some(1125.0), fp16: 2250.0, bf16: Some(2250.0), fp8: Some(4500.0) },
         gigabytes_per_second: 7700,
     },
+    Card {
+        key: "v100",
+        title: "a V100",
+        device_name: "Tesla V100-SXM2-32GB",
+        usable_mib: 32_501,
+        cuda: None,
+        multiprocessors: 80,
+        l2_cache_mib: 6,
+        peak: PeakTeraflops { fp32: 15.7, tf32: None, fp16: 125.0, bf16: None, fp8: None },
+        gigabytes_per_second: 900,
+    },
+    // A program sees each of an MI250's two dies as a GPU, so these are the figures of one.
+    Card {
+        key: "mi250",
+        title: "an MI250",
+        device_name: "AMD Instinct MI250",
+        usable_mib: 65_520,
+        cuda: None,
+        multiprocessors: 104,
+        l2_cache_mib: 8,
+        peak: PeakTeraflops { fp32: 45.3, tf32: None, fp16: 181.0, bf16: Some(181.0), fp8: None },
+        gigabytes_per_second: 1638,
+    },
+    Card {
+        key: "mi300x",
+        title: "an MI300X",
+        device_name: "AMD Instinct MI300X",
+        usable_mib: 196_592,
+        cuda: None,
+        multiprocessors: 304,
+        l2_cache_mib: 256,
+        peak: PeakTeraflops { fp32: 163.4, tf32: Some(653.7), fp16: 1307.4, bf16: Some(1307.4), fp8: Some(2614.9) },
+        gigabytes_per_second: 5300,
+    },
 ];
 
-/// A name that no card has.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("Highwater does not know this card. It knows {}. For another size, add --capacity to the nearest one", keys())]
-pub struct UnknownCard;
+/// Cards that are sold under another name with the same rates.
+const OTHER_NAMES: [(&str, &str); 3] = [("a800", "a100"), ("h800", "h100"), ("mi210", "mi250")];
 
-fn keys() -> String {
-    CARDS.iter().map(|card| card.key).collect::<Vec<_>>().join(", ")
+/// What some of AMD's drivers call every card.
+const NAMELESS_AMD_CARDS: [&str; 2] = ["", "AMD Radeon Graphics"];
+
+/// The total that a driver reports varies by less than one part in this many.
+const SIZE_TOLERANCE_PARTS: u64 = 20;
+
+/// A name that is not of a card that would do.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum UnknownCard {
+    #[error("Highwater does not know this card. It knows {}", keys(CARDS.iter()))]
+    NotInTable,
+    #[error(
+        "a dry run cannot imitate this card. It can imitate {}. For another size, add --capacity to the nearest one",
+        keys(Card::for_dry_runs())
+    )]
+    NotImitated,
 }
+
+fn keys<'a>(cards: impl Iterator<Item = &'a Card>) -> String {
+    cards.map(|card| card.key).collect::<Vec<_>>().join(", ")
+}
+
+/// No rate is NaN.
+impl Eq for Card {}
 
 impl Card {
     /// Case, spaces and punctuation do not matter, so `RTX 4090` and `A100_80GB` are found too.
     pub fn named(name: &str) -> Result<&'static Self, UnknownCard> {
         let simplify = |text: &str| text.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "");
-        CARDS.iter().find(|card| simplify(card.key) == simplify(name)).ok_or(UnknownCard)
+        CARDS.iter().find(|card| simplify(card.key) == simplify(name)).ok_or(UnknownCard::NotInTable)
+    }
+
+    pub fn for_dry_runs() -> impl Iterator<Item = &'static Self> {
+        CARDS.iter().filter(|card| card.cuda.is_some())
+    }
+
+    pub fn named_for_dry_run(name: &str) -> Result<&'static Self, UnknownCard> {
+        match Self::named(name) {
+            Ok(card) if card.cuda.is_some() => Ok(card),
+            _ => Err(UnknownCard::NotImitated),
+        }
+    }
+
+    /// The card that a driver describes like this. A model with fewer multiprocessors or more memory, such as an H100
+    /// for PCIe, has other rates and is not taken for its namesake.
+    pub fn described_as(name: &str, multiprocessors: Option<u32>, memory_bytes: Option<u64>) -> Option<&'static Self> {
+        if let Some(card) = CARDS.iter().find(|card| card.device_name == name)
+            && multiprocessors.is_none_or(|count| count == card.multiprocessors)
+        {
+            return Some(card);
+        }
+        let is_nameless = NAMELESS_AMD_CARDS.contains(&name) && memory_bytes.is_some();
+        CARDS.iter().find(|card| {
+            let largest_bytes = card.usable_bytes() + card.usable_bytes() / SIZE_TOLERANCE_PARTS;
+            let has_name = if is_nameless { card.device_name.starts_with("AMD") } else { card.is_model_in(name) };
+            has_name && multiprocessors == Some(card.multiprocessors) && memory_bytes <= Some(largest_bytes)
+        })
+    }
+
+    fn is_model_in(&self, name: &str) -> bool {
+        let model = self.key.split('-').next().unwrap_or(self.key);
+        let name = name.to_lowercase().replace("rtx ", "rtx");
+        let mut words = name.split(|character: char| !character.is_alphanumeric());
+        words.any(|word| word == model || OTHER_NAMES.contains(&(word, model)))
     }
 
     pub fn usable_bytes(&self) -> u64 {
@@ -228,6 +311,14 @@ impl Card {
     }
 
     pub fn context_bytes(&self) -> u64 {
-        self.context_mib * MIB
+        self.cuda.map_or(0, |cuda| cuda.context_mib * MIB)
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        u64::from(self.l2_cache_mib) * MIB
+    }
+
+    pub fn bytes_per_second(&self) -> u64 {
+        u64::from(self.gigabytes_per_second) * 1_000_000_000
     }
 }

@@ -98,6 +98,15 @@ impl DataType {
         Self::from_tensorflow(number as i32)
     }
 
+    /// Finds a type by the name of PyTorch's `ScalarType`, such as `Byte`.
+    pub(crate) fn of_scalar_type(name: &str) -> Option<Self> {
+        match name {
+            "Byte" => Some(Self::UINT8),
+            "Char" => Some(Self::INT8),
+            _ => Self::named(name),
+        }
+    }
+
     pub(crate) fn to_tensorflow(self) -> i32 {
         self.0.into()
     }

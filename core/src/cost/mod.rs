@@ -19,6 +19,7 @@
 mod estimates;
 mod model;
 mod node;
+pub(crate) mod work;
 
 pub use crate::recording::{Buffer, Execution, Produced, Reference};
 pub use estimates::{computation_time_ns, copy_time_ns};

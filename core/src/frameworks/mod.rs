@@ -4,6 +4,8 @@
 //! a name against every framework's tables.
 
 pub(crate) mod gpu_libraries;
+pub(crate) mod kernel_kinds;
+pub(crate) mod kernel_names;
 pub(crate) mod onnx;
 pub(crate) mod python;
 pub(crate) mod pytorch;

@@ -1,5 +1,6 @@
 //! The options of a report.
 
+use crate::cards::Card;
 use std::str::FromStr;
 
 const DEFAULT_ROWS: usize = 20;
@@ -17,11 +18,14 @@ pub struct Options {
     pub device_bytes: Option<u64>,
     /// How many rows a list of the largest holds.
     pub rows: usize,
+    /// The card to compare the work with, instead of the one that the recording names.
+    #[doc(hidden)]
+    pub card: Option<&'static Card>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { at: None, device_bytes: None, rows: DEFAULT_ROWS }
+        Self { at: None, device_bytes: None, rows: DEFAULT_ROWS, card: None }
     }
 }
 

@@ -17,7 +17,7 @@ fails for another reason.";
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Args {
     /// The card to imitate, such as t4, rtx4090, a100-80gb or h100. An unknown name lists them all
-    #[arg(long, value_name = "NAME", value_parser = Card::named)]
+    #[arg(long, value_name = "NAME", value_parser = Card::named_for_dry_run)]
     gpu: &'static Card,
     /// How many such cards there are. In a distributed job, one process runs as rank 0 of this many
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]

@@ -2,6 +2,7 @@ use super::{CommandOutcome, Dims};
 use crate::recordings::Inputs;
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
+use highwater_core::cards::Card;
 use highwater_core::facade::{Gate, OpenRecording, ReportAnswer};
 use highwater_core::report::{At, Job, Options, Rank};
 use highwater_core::units::{parse_capacity, parse_size};
@@ -48,6 +49,9 @@ pub(crate) struct Args {
     /// The device's total memory, used to work out how much was held outside the framework when a request failed
     #[arg(long, value_name = "SIZE", value_parser = parse_capacity)]
     device_size: Option<u64>,
+    /// Compare the work with this card's rates, such as h100 or mi300x, instead of those of the card that the file names
+    #[arg(long, value_name = "NAME", value_parser = Card::named)]
+    gpu: Option<&'static Card>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -76,6 +80,7 @@ impl Args {
         let mut options = Options::default();
         options.at = self.at;
         options.device_bytes = self.device_size;
+        options.card = self.gpu;
         options.rows = self.rows().unwrap_or(options.rows);
         options
     }

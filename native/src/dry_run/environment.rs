@@ -115,7 +115,7 @@ impl VirtualGpu {
             .env("HIGHWATER_DRY_RUN_FOLDER", self.folder.path())
             .env("HIGHWATER_DRY_RUN_STEPS", request.max_steps.unwrap_or(0).to_string())
             .envs(FIXED_VARIABLES);
-        describe_card(command, request);
+        describe_card(command, request)?;
         for name in PRIVATE_FOLDER_VARIABLES {
             let folder = self.folder.path().join(name.to_lowercase());
             fs::create_dir(&folder)?;
@@ -135,25 +135,27 @@ impl VirtualGpu {
 }
 
 /// `native/virtual-gpu/src/card.rs` and the hook read these.
-fn describe_card(command: &mut Command, request: &DryRunRequest) {
+fn describe_card(command: &mut Command, request: &DryRunRequest) -> Result<()> {
     let card = request.card;
+    let architecture = card.cuda.ok_or(cards::UnknownCard::NotImitated)?.architecture;
     let numbers: [(&str, u64); 11] = [
         ("COUNT", request.gpus.into()),
         ("TOTAL_BYTES", request.capacity_bytes.unwrap_or(card.usable_bytes())),
         ("CONTEXT_BYTES", card.context_bytes()),
         ("NCCL_BYTES", cards::NCCL_BYTES),
-        ("MAJOR", card.architecture.major.into()),
-        ("MINOR", card.architecture.minor.into()),
+        ("MAJOR", architecture.major.into()),
+        ("MINOR", architecture.minor.into()),
         ("MULTIPROCESSORS", card.multiprocessors.into()),
-        ("THREADS_PER_MULTIPROCESSOR", card.architecture.threads.into()),
-        ("BLOCKS_PER_MULTIPROCESSOR", card.architecture.blocks.into()),
-        ("SHARED_BYTES_PER_MULTIPROCESSOR", card.architecture.shared_bytes.into()),
-        ("L2_CACHE_BYTES", u64::from(card.l2_cache_mib) << 20),
+        ("THREADS_PER_MULTIPROCESSOR", architecture.threads.into()),
+        ("BLOCKS_PER_MULTIPROCESSOR", architecture.blocks.into()),
+        ("SHARED_BYTES_PER_MULTIPROCESSOR", architecture.shared_bytes.into()),
+        ("L2_CACHE_BYTES", card.cache_bytes()),
     ];
     command.env("HIGHWATER_GPU_NAME", card.device_name);
     for (name, value) in numbers {
         command.env(format!("HIGHWATER_GPU_{name}"), value.to_string());
     }
+    Ok(())
 }
 
 /// The value of a variable that lists paths, with one more in front.

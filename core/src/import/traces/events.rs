@@ -2,6 +2,7 @@
 
 use super::kineto_category::{self, MTIA_WORK};
 use super::kineto_event::{self, KinetoIds, KinetoMemoryEvent};
+use super::kineto_shapes::KinetoShapes;
 use super::onnx_runtime::{self, NodeRun};
 use super::raw_event::{
     ASYNC_BEGIN, BEGIN, COMPLETE, DEPRECATED_ASYNC_BEGIN, DEPRECATED_INSTANT, END, INSTANT, METADATA, RawEvent,
@@ -37,6 +38,7 @@ pub(super) struct TraceEvents {
     /// The kind of device that the runtime calls are for. It is `cuda` if any of them is.
     runtime_device_type: Option<Box<[u8]>>,
     stacks_by_text: HashMap<Box<[u8]>, Option<StackId>>,
+    shapes: KinetoShapes,
 }
 
 /// The beginning or the end of a span that is written as two events.
@@ -63,6 +65,7 @@ impl TraceEvents {
             gpu_names: HashMap::new(),
             runtime_device_type: None,
             stacks_by_text: HashMap::new(),
+            shapes: KinetoShapes::default(),
         }
     }
 
@@ -100,6 +103,7 @@ impl TraceEvents {
             SpanKind::Other if duration_ns > 0 => self.warn_of_category(event),
             _ => {}
         }
+        span.workload = self.shapes.workload(event, name, &mut self.recording);
         if span.kind == SpanKind::Op && self.process_id.is_none() {
             self.process_id = json::integer(event.process);
         }

@@ -5,7 +5,7 @@ use super::execution_trace::ExecutionTrace;
 use super::{dataflow, device_processes, kineto, onnx_runtime};
 use crate::import::json::{self, ScanResult, Scanner};
 use crate::import::{Cause, Input, nesting};
-use crate::recording::{Recording, SpanKind, WarningKind};
+use crate::recording::{Accelerator, Recording, SpanKind, WarningKind};
 
 #[derive(Default)]
 pub(super) struct TraceFile {
@@ -19,12 +19,12 @@ pub(super) struct TraceFile {
     rank: Option<u32>,
     /// The moment that newer profiles count their times from.
     base_unix_ns: u64,
-    gpu_sizes: Vec<GpuSize>,
+    gpus: Vec<Gpu>,
 }
 
-struct GpuSize {
+struct Gpu {
     ordinal: i64,
-    bytes: u64,
+    description: Accelerator,
 }
 
 impl TraceFile {
@@ -49,7 +49,7 @@ impl TraceFile {
                 let nodes = self.nodes.get_or_insert_default();
                 json::each_element(input, |json| nodes.read_node(json))?;
             }
-            b"deviceProperties" if is_array => json::each_element(input, |json| self.read_gpu_size(json))?,
+            b"deviceProperties" if is_array => json::each_element(input, |json| self.read_gpu(json))?,
             b"distributedInfo" => json::scan(input, |json| self.read_rank(json))?,
             b"baseTimeNanoseconds" => {
                 let base_ns = read_integer(input)?.unwrap_or(0);
@@ -70,23 +70,24 @@ impl TraceFile {
         json::each_element(input, |json| events.read_event(json))
     }
 
-    fn read_gpu_size(&mut self, json: &mut Scanner) -> ScanResult<()> {
+    fn read_gpu(&mut self, json: &mut Scanner) -> ScanResult<()> {
         let mut ordinal = None;
-        let mut bytes = None;
+        let mut description = Accelerator::default();
         json.fields(|key, json| {
-            let number = json::integer(json.value()?);
+            let value = json.value()?;
             match key {
-                b"id" => ordinal = ordinal.or(number),
-                b"totalGlobalMem" => bytes = bytes.or(number),
+                b"id" => ordinal = json::integer(value),
+                b"name" => description.name = json::text(value).into_owned(),
+                b"numSms" => description.multiprocessors = json::integer(value).and_then(|count| count.try_into().ok()),
+                b"totalGlobalMem" => {
+                    description.memory_bytes = json::integer(value).and_then(|size| size.try_into().ok())
+                }
                 _ => {}
             }
             Ok(())
         })?;
-        if let Some(ordinal) = ordinal
-            && let Some(bytes) = bytes
-            && let Ok(bytes) = u64::try_from(bytes)
-        {
-            self.gpu_sizes.push(GpuSize { ordinal, bytes });
+        if let Some(ordinal) = ordinal {
+            self.gpus.push(Gpu { ordinal, description });
         }
         Ok(())
     }
@@ -138,11 +139,18 @@ impl TraceFile {
             recording.origin_unix_ns = origin_ns.checked_add(self.base_unix_ns);
         }
         for memory in &mut recording.memory {
-            let gpu = self.gpu_sizes.iter().find(|gpu| memory.device.ends_with(&format!(":{}", gpu.ordinal)));
-            memory.size_bytes = gpu.map(|gpu| gpu.bytes);
+            memory.size_bytes = gpu_named(&self.gpus, &memory.device).and_then(|gpu| gpu.memory_bytes);
+        }
+        if let Some(device) = recording.spans.iter().find_map(|span| span.device) {
+            recording.accelerator = gpu_named(&self.gpus, &recording.strings[device]).cloned();
         }
         Ok(recording)
     }
+}
+
+fn gpu_named<'a>(gpus: &'a [Gpu], device: &str) -> Option<&'a Accelerator> {
+    let gpu = gpus.iter().find(|gpu| device.ends_with(&format!(":{}", gpu.ordinal)))?;
+    Some(&gpu.description)
 }
 
 fn read_integer(input: &mut Input<'_>) -> Result<Option<i64>, Cause> {

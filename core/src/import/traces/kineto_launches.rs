@@ -65,6 +65,8 @@ impl Launches {
                         stack,
                         ids: ProfilerIds::default(),
                         gpu_ns: 0,
+                        flops: None,
+                        bytes_moved: None,
                     });
                 }
             }

@@ -9,6 +9,7 @@ use crate::graph::NodeId;
 use crate::import::nesting::{self, OpenSpans};
 use crate::recording::{FrameId, ProfilerIds, RecordedStep, Recording, Span, SpanId, SpanKind, StackId};
 use crate::strings::Symbol;
+use crate::units::add_known;
 use hashbrown::HashMap;
 
 /// Returns the calls of operators that no other operator made, in order of time, and then the launches outside them.
@@ -61,6 +62,8 @@ struct OpContext {
     op: Option<Symbol>,
     /// The stack that the innermost op listed in its arguments.
     listed_stack: Option<StackId>,
+    /// The op whose FLOPs and bytes stand for all that happens inside it.
+    counted_op: Option<SpanId>,
 }
 
 #[derive(Clone, Copy)]
@@ -201,6 +204,7 @@ impl<'a> KinetoSweep<'a> {
         }
 
         if span.kind == SpanKind::Op {
+            self.count_work(id, &mut context);
             self.launches.ops_by_external_id.insert(ids.external, Launcher { span: id, call: context.call });
             // An op that makes no autograd node repeats the next op's number, so the last op with a number owns it.
             if ids.sequence != 0 && !ids.is_backward {
@@ -208,6 +212,29 @@ impl<'a> KinetoSweep<'a> {
             }
         }
         self.thread(&span).ops.open(index, context);
+    }
+
+    /// Adds an op's FLOPs and bytes to its call, unless an op around it has counted them.
+    fn count_work(&mut self, id: SpanId, context: &mut OpContext) {
+        let Recording { spans, workloads, .. } = &*self.recording;
+        let span = &spans[id.index()];
+        let (Some(call), Some(workload)) = (context.call, span.workload) else { return };
+        let workload = &workloads[workload];
+        if workload.flops.is_none() {
+            return;
+        }
+        let call = &mut self.calls[call as usize];
+        if let Some(outer) = context.counted_op {
+            let outer = &spans[outer.index()];
+            let Some(wrapper) = outer.workload.filter(|_| outer.name == span.name) else { return };
+            // Autocast calls an op again with converted arguments, and only that inner call does the work.
+            call.flops = call.flops.map(|flops| flops.saturating_sub(workloads[wrapper].flops.unwrap_or(0)));
+            call.bytes_moved =
+                call.bytes_moved.map(|bytes| bytes.saturating_sub(workloads[wrapper].bytes.unwrap_or(0)));
+        }
+        context.counted_op = Some(id);
+        call.flops = add_known(call.flops, workload.flops);
+        call.bytes_moved = add_known(call.bytes_moved, workload.bytes);
     }
 
     fn add_launch(&mut self, span: SpanId, ids: KinetoIds, context: OpContext) {
@@ -237,6 +264,8 @@ impl<'a> KinetoSweep<'a> {
             stack: thread.python_stack().or(listed_stack),
             ids: ProfilerIds { record_function: ids.own, external: ids.external },
             gpu_ns: 0,
+            flops: None,
+            bytes_moved: None,
         });
         self.calls.len() as u32 - 1
     }

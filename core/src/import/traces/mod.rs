@@ -9,6 +9,7 @@ mod kineto;
 mod kineto_category;
 mod kineto_event;
 mod kineto_launches;
+mod kineto_shapes;
 mod kineto_sweep;
 mod module_tree;
 mod onnx_runtime;

@@ -17,6 +17,9 @@ pub(super) struct OutermostCall {
     pub(super) ids: ProfilerIds,
     /// The total time of the kernels and copies that the call launched.
     pub(super) gpu_ns: u64,
+    /// The work of the operator and of those that it called, as far as their shapes are known.
+    pub(super) flops: Option<u64>,
+    pub(super) bytes_moved: Option<u64>,
 }
 
 /// Adds the graph, and one execution for each call, in order.
@@ -35,8 +38,14 @@ pub(super) fn add(recording: &mut Recording, calls: &[OutermostCall]) {
         });
         // On a GPU the host only launches the work, so a node costs what its kernels took.
         let duration_ns = if call.gpu_ns > 0 { call.gpu_ns } else { span.duration_ns };
-        let execution =
-            Execution { start_ns: Some(span.start_ns), stack: call.stack, ..Execution::lasting(duration_ns) };
+        let execution = Execution {
+            start_ns: Some(span.start_ns),
+            stack: call.stack,
+            workload: span.workload,
+            flops: call.flops,
+            bytes_moved: call.bytes_moved,
+            ..Execution::lasting(duration_ns)
+        };
         recording.executions.push((node, execution));
     }
     recording.profiler_ids = calls.iter().map(|call| call.ids).collect();

@@ -39,6 +39,20 @@ pub(super) struct RawArgs<'a> {
     /// The ordinal of the GPU that ran a kernel or a copy.
     pub(super) gpu: &'a [u8],
 
+    // The arguments of Kineto's ops, each a list with one entry for an argument.
+    pub(super) input_dims: &'a [u8],
+    pub(super) input_types: &'a [u8],
+    pub(super) input_strides: &'a [u8],
+    pub(super) input_values: &'a [u8],
+
+    // Kineto's collectives.
+    pub(super) collective: &'a [u8],
+    pub(super) message_type: &'a [u8],
+    pub(super) input_elements: &'a [u8],
+    pub(super) output_elements: &'a [u8],
+    pub(super) group_size: &'a [u8],
+    pub(super) group_name: &'a [u8],
+
     // Kineto's memory events.
     pub(super) bytes: &'a [u8],
     pub(super) address: &'a [u8],
@@ -98,6 +112,16 @@ impl<'a> RawArgs<'a> {
             b"Fwd thread id" => self.forward_thread = value,
             b"Call stack" => self.call_stack = value,
             b"device" => self.gpu = value,
+            b"Input Dims" | b"Input dims" => self.input_dims = value,
+            b"Input type" => self.input_types = value,
+            b"Input Strides" => self.input_strides = value,
+            b"Concrete Inputs" => self.input_values = value,
+            b"Collective name" => self.collective = value,
+            b"dtype" => self.message_type = value,
+            b"In msg nelems" => self.input_elements = value,
+            b"Out msg nelems" => self.output_elements = value,
+            b"Group size" => self.group_size = value,
+            b"Process Group Name" => self.group_name = value,
             b"Bytes" => self.bytes = value,
             b"Addr" => self.address = value,
             b"Device Type" => self.device_type = value,

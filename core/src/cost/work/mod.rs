@@ -1,0 +1,73 @@
+//! Works out what a call of an op computes, from its arguments, and the least time in which a card could do that.
+//!
+//! An importer describes a call as an [`OpCall`]. The table in [`rules`] gives the op's category and its formula.
+
+mod bound;
+mod call;
+mod products;
+mod rules;
+mod traffic;
+
+pub(crate) use bound::{Precision, RooflineTimes, least_ns, needed_flops};
+pub(crate) use call::{Argument, OpCall, Tensor};
+
+use crate::recording::{Category, ProductSize, Strings, Workload};
+use crate::tensor::DataType;
+use rules::Formula;
+
+/// What a formula finds out about one call.
+#[derive(Default)]
+struct Amounts {
+    flops: u64,
+    /// It is `None` if the type of a tensor is unknown.
+    bytes: Option<u64>,
+    dtype: Option<DataType>,
+    product: Option<ProductSize>,
+    is_causal: bool,
+}
+
+/// The kind of work that an op does, if a rule knows it.
+pub(crate) fn category_of(op: &str) -> Option<Category> {
+    Some(rules::find(op)?.category)
+}
+
+/// Whether the work of the ops that this one calls is its own. It is not for an op that only chooses other ops, as
+/// `aten::linear` does, or that no rule knows.
+pub(crate) fn owns_inner_work(op: &str) -> bool {
+    rules::find(op).is_some_and(|rule| !matches!(rule.formula, Formula::Composite))
+}
+
+/// The FLOPs and the bytes stay unknown if no rule has a formula for the op, or if the call lacks what that needs.
+pub(crate) fn workload(call: &OpCall, strings: &mut Strings) -> Workload {
+    let mut workload = Workload::of_op(strings.intern(call.op));
+    workload.inputs = call.tensors().map(|tensor| tensor.operand.clone()).collect();
+    let Some(rule) = rules::find(call.op) else { return workload };
+    workload.category = Some(rule.category);
+    if let Some(amounts) = apply(rule.formula, call) {
+        workload.flops = Some(amounts.flops);
+        workload.bytes = amounts.bytes;
+        workload.dtype = amounts.dtype;
+        workload.product = amounts.product;
+        workload.is_causal = amounts.is_causal;
+    }
+    workload
+}
+
+fn apply(formula: Formula, call: &OpCall) -> Option<Amounts> {
+    match formula {
+        Formula::Composite | Formula::Uncounted => None,
+        Formula::Product { left } => products::matrix_product(call, left),
+        Formula::Convolution => products::convolution(call),
+        Formula::ConvolutionBackward => products::convolution_backward(call),
+        Formula::Attention { layout, causal } => products::attention(call, layout, causal),
+        Formula::AttentionBackward { layout, causal } => products::attention_backward(call, layout, causal),
+        Formula::Pointwise => traffic::pointwise(call, None),
+        Formula::Predicate => traffic::pointwise(call, Some(DataType::BOOL)),
+        Formula::Fill => traffic::fill(call),
+        Formula::Assign => traffic::assign(call),
+        Formula::Reads => traffic::reads(call),
+        Formula::ReadsAndRewrites => traffic::reads_and_rewrites(call),
+        Formula::Lookup { indices, dim } => traffic::lookup(call, indices, dim),
+        Formula::InductorKernel => traffic::inductor_kernel(call),
+    }
+}

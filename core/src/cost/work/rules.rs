@@ -1,0 +1,174 @@
+//! The table of ops: each one's category, and the formula for its FLOPs and bytes. A new op is one more name or line.
+
+use super::products::HeadLayout::{self, HeadsFirst, TokensFirst};
+use crate::recording::Category::{self, *};
+use Formula::{
+    Assign, AttentionBackward, Composite, ConvolutionBackward, Fill, InductorKernel, Lookup, Pointwise, Predicate,
+    Product, Reads, ReadsAndRewrites, Uncounted,
+};
+use hashbrown::HashMap;
+use std::sync::LazyLock;
+
+/// A number in a formula is the position of one of the op's arguments.
+#[derive(Clone, Copy)]
+pub(super) enum Formula {
+    /// The op only chooses other ops, which count on their own.
+    Composite,
+    /// The op does its own work, but its arguments do not tell how much.
+    Uncounted,
+    /// A product of the argument at `left` and the next one.
+    Product {
+        left: usize,
+    },
+    Convolution,
+    ConvolutionBackward,
+    Attention {
+        layout: HeadLayout,
+        causal: usize,
+    },
+    AttentionBackward {
+        layout: HeadLayout,
+        causal: usize,
+    },
+    /// It reads every tensor, and writes one of their broadcast shape.
+    Pointwise,
+    /// The same, with a result of booleans.
+    Predicate,
+    /// It only writes its first argument.
+    Fill,
+    /// It copies its second argument into its first.
+    Assign,
+    /// It reads every tensor, and writes little.
+    Reads,
+    /// It reads every tensor, and writes as much as its first argument holds.
+    ReadsAndRewrites,
+    /// It picks slices of its first argument.
+    Lookup {
+        indices: usize,
+        dim: Option<usize>,
+    },
+    InductorKernel,
+}
+
+pub(super) struct Rule {
+    /// What each of the names begins with in a recording.
+    prefix: &'static str,
+    /// The names, with spaces between them.
+    ops: &'static str,
+    pub(super) category: Category,
+    pub(super) formula: Formula,
+}
+
+const fn rule(prefix: &'static str, ops: &'static str, category: Category, formula: Formula) -> Rule {
+    Rule { prefix, ops, category, formula }
+}
+
+const ATEN: &str = "aten::";
+const SDPA: &str = "aten::_scaled_dot_product_";
+const FOREACH: &str = "aten::_foreach_";
+const FLASH_ATTENTION: &str = "flash_attn::_flash_attn_";
+const INDUCTOR: &str = "triton_";
+
+/// PyTorch's in-place ops, such as `add_`, go by the name without the underscore.
+#[rustfmt::skip]
+const RULES: &[Rule] = &[
+    // PyTorch's products.
+    rule(ATEN, "mm bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2 _grouped_mm _scaled_grouped_mm", Matmul, Product { left: 0 }),
+    rule(ATEN, "addmm baddbmm addbmm addmv _addmm_activation", Matmul, Product { left: 1 }),
+    rule(ATEN, "linear matmul einsum tensordot bilinear outer", Matmul, Composite),
+    rule(ATEN, "_cudnn_rnn _cudnn_rnn_backward miopen_rnn miopen_rnn_backward mkldnn_rnn_layer mkldnn_rnn_layer_backward", Matmul, Uncounted),
+    rule(ATEN, "mkldnn_linear _weight_int4pack_mm _weight_int8pack_mm _sparse_mm _sparse_addmm _cslt_sparse_mm", Matmul, Uncounted),
+    rule(ATEN, "convolution _convolution", Convolution, Formula::Convolution),
+    rule(ATEN, "convolution_backward", Convolution, ConvolutionBackward),
+    rule(ATEN, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", Convolution, Composite),
+    rule(ATEN, "cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu cudnn_convolution_add_relu", Convolution, Uncounted),
+    rule(ATEN, "cudnn_convolution_backward cudnn_convolution_transpose_backward miopen_convolution mkldnn_convolution", Convolution, Uncounted),
+    rule(SDPA, "flash_attention flash_attention_for_cpu", Attention, Formula::Attention { layout: HeadsFirst, causal: 4 }),
+    rule(SDPA, "efficient_attention cudnn_attention", Attention, Formula::Attention { layout: HeadsFirst, causal: 6 }),
+    rule(SDPA, "flash_attention_backward efficient_attention_backward", Attention, AttentionBackward { layout: HeadsFirst, causal: 11 }),
+    rule(SDPA, "flash_attention_for_cpu_backward", Attention, AttentionBackward { layout: HeadsFirst, causal: 7 }),
+    rule(SDPA, "cudnn_attention_backward", Attention, AttentionBackward { layout: HeadsFirst, causal: 14 }),
+    rule(ATEN, "_flash_attention_forward", Attention, Formula::Attention { layout: TokensFirst, causal: 8 }),
+    rule(ATEN, "_flash_attention_backward", Attention, AttentionBackward { layout: TokensFirst, causal: 11 }),
+    rule(ATEN, "_efficient_attention_forward", Attention, Formula::Attention { layout: TokensFirst, causal: 9 }),
+    rule(ATEN, "_efficient_attention_backward", Attention, AttentionBackward { layout: TokensFirst, causal: 14 }),
+    rule(FLASH_ATTENTION, "forward", Attention, Formula::Attention { layout: TokensFirst, causal: 5 }),
+    rule(FLASH_ATTENTION, "backward", Attention, AttentionBackward { layout: TokensFirst, causal: 11 }),
+    rule(FLASH_ATTENTION, "varlen_forward varlen_backward", Attention, Uncounted),
+
+    // PyTorch's normalizations and reductions.
+    rule(ATEN, "native_layer_norm native_group_norm _fused_rms_norm native_batch_norm cudnn_batch_norm miopen_batch_norm", Normalization, ReadsAndRewrites),
+    rule(ATEN, "_native_batch_norm_legit _native_batch_norm_legit_no_training batch_norm_elemt", Normalization, ReadsAndRewrites),
+    rule(ATEN, "native_layer_norm_backward native_group_norm_backward _fused_rms_norm_backward", Normalization, ReadsAndRewrites),
+    rule(ATEN, "native_batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward batch_norm_backward_elemt", Normalization, ReadsAndRewrites),
+    rule(ATEN, "batch_norm_stats batch_norm_backward_reduce _weight_norm_interface _weight_norm_interface_backward", Normalization, Reads),
+    rule(ATEN, "layer_norm group_norm rms_norm batch_norm instance_norm _batch_norm_impl_index", Normalization, Composite),
+    rule(ATEN, "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data cumsum cumprod sort", Reduction, ReadsAndRewrites),
+    rule(ATEN, "sum nansum mean prod var std var_mean std_mean amax amin aminmax argmax argmin all any topk median", Reduction, Reads),
+    rule(ATEN, "norm linalg_vector_norm logsumexp count_nonzero mse_loss smooth_l1_loss huber_loss binary_cross_entropy", Reduction, Reads),
+    rule(ATEN, "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d _adaptive_avg_pool2d adaptive_max_pool2d", Reduction, Reads),
+    rule(ATEN, "max_pool2d_with_indices_backward max_pool3d_with_indices_backward avg_pool2d_backward avg_pool3d_backward", Reduction, Reads),
+    rule(ATEN, "_adaptive_avg_pool2d_backward adaptive_max_pool2d_backward", Reduction, Reads),
+    rule(ATEN, "nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward _ctc_loss _ctc_loss_backward", Reduction, Uncounted),
+    rule(ATEN, "multinomial _unique2 unique_consecutive bincount histc nonzero searchsorted bucketize randperm", Reduction, Uncounted),
+    rule(ATEN, "softmax log_softmax _safe_softmax max min cross_entropy_loss nll_loss max_pool2d adaptive_avg_pool2d", Reduction, Composite),
+    rule(FOREACH, "norm max", Reduction, Reads),
+
+    // PyTorch's elementwise ops.
+    rule(ATEN, "add sub rsub mul div floor_divide remainder fmod neg abs sign sgn reciprocal pow sqrt rsqrt", Elementwise, Pointwise),
+    rule(ATEN, "exp exp2 expm1 log log2 log10 log1p erf erfinv sin cos tan atan atan2 floor ceil round trunc", Elementwise, Pointwise),
+    rule(ATEN, "addcmul addcdiv lerp maximum minimum clamp clamp_min clamp_max where masked_fill nan_to_num tril triu", Elementwise, Pointwise),
+    rule(ATEN, "relu threshold leaky_relu elu gelu silu mish sigmoid tanh softplus hardtanh hardswish hardsigmoid _prelu_kernel", Elementwise, Pointwise),
+    rule(ATEN, "threshold_backward leaky_relu_backward elu_backward gelu_backward silu_backward mish_backward sigmoid_backward", Elementwise, Pointwise),
+    rule(ATEN, "tanh_backward softplus_backward hardtanh_backward hardswish_backward hardsigmoid_backward mse_loss_backward", Elementwise, Pointwise),
+    rule(ATEN, "native_dropout native_dropout_backward _fused_dropout _masked_scale log_sigmoid_forward log_sigmoid_backward", Elementwise, Pointwise),
+    rule(ATEN, "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift", Elementwise, Pointwise),
+    rule(ATEN, "eq ne lt le gt ge isnan isneginf isposinf logical_and logical_or logical_not logical_xor", Elementwise, Predicate),
+    rule(ATEN, "fill zero uniform normal bernoulli random exponential", Elementwise, Fill),
+    rule(ATEN, "glu glu_backward arange linspace _amp_foreach_non_finite_check_and_unscale _thnn_fused_lstm_cell _thnn_fused_gru_cell", Elementwise, Uncounted),
+    rule(ATEN, "dropout square zeros zeros_like ones ones_like full full_like rand randn randint randn_like", Elementwise, Composite),
+    rule(FOREACH, "add sub mul div neg abs sqrt rsqrt pow reciprocal lerp addcmul addcdiv maximum minimum clamp_min clamp_max", Elementwise, ReadsAndRewrites),
+    rule(FOREACH, "zero", Elementwise, Fill),
+
+    // PyTorch's indexing, copies and optimizers.
+    rule(ATEN, "embedding", Indexing, Lookup { indices: 1, dim: None }),
+    rule(ATEN, "index_select", Indexing, Lookup { indices: 2, dim: Some(1) }),
+    rule(ATEN, "embedding_dense_backward upsample_nearest2d_backward upsample_bilinear2d_backward", Indexing, Reads),
+    rule(ATEN, "upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d upsample_bicubic2d", Indexing, Reads),
+    rule(ATEN, "index gather take masked_select masked_scatter scatter scatter_add scatter_reduce index_add index_copy index_fill", Indexing, Uncounted),
+    rule(ATEN, "_index_put_impl _embedding_bag _embedding_bag_backward grid_sampler_2d grid_sampler_2d_backward repeat_interleave", Indexing, Uncounted),
+    rule(ATEN, "index_put embedding_backward embedding_bag", Indexing, Composite),
+    rule(ATEN, "copy", Copy, Assign),
+    rule(FOREACH, "copy", Copy, Assign),
+    rule(ATEN, "cat _cat flip roll constant_pad_nd reflection_pad2d replication_pad2d im2col", Copy, ReadsAndRewrites),
+    rule(ATEN, "_chunk_cat split_with_sizes_copy col2im _local_scalar_dense", Copy, Uncounted),
+    rule(ATEN, "to _to_copy clone contiguous stack pad repeat slice_backward select_backward", Copy, Composite),
+    rule(ATEN, "_fused_adam _fused_adamw _fused_sgd _fused_adagrad", Optimizer, ReadsAndRewrites),
+
+    // The kernels that torch.compile generates.
+    rule(INDUCTOR, "poi", Elementwise, InductorKernel),
+    rule(INDUCTOR, "red per", Reduction, InductorKernel),
+];
+
+static RULES_BY_OP: LazyLock<HashMap<String, &'static Rule>> = LazyLock::new(|| {
+    let mut by_op = HashMap::new();
+    for rule in RULES {
+        by_op.extend(rule.ops.split(' ').map(|op| (format!("{}{op}", rule.prefix), rule)));
+    }
+    by_op
+});
+
+pub(super) fn find(op: &str) -> Option<&'static Rule> {
+    // Inductor names a kernel after its kind and then the ops in it, as in `triton_poi_fused_add_3`.
+    let name = if op.starts_with(INDUCTOR) { op.split("_fused").next()? } else { op.trim_end_matches('_') };
+    RULES_BY_OP.get(name).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    #[wasm_bindgen_test::wasm_bindgen_test(unsupported = test)]
+    fn no_op_has_two_rules() {
+        let names: usize = super::RULES.iter().map(|rule| rule.ops.split(' ').count()).sum();
+        assert_eq!(super::RULES_BY_OP.len(), names);
+    }
+}
