@@ -41,6 +41,7 @@ mod recording;
 pub mod references;
 pub mod replay;
 pub mod report;
+mod statistics;
 mod storage;
 mod strings;
 pub mod tensor;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// The modules of each layer, from the bottom up. `docs/architecture.md` gives each layer's invariant.
 const LAYERS: [&[&str]; 8] = [
-    &["units", "id_vec", "strings", "tensor", "graph", "cards", "recording"],
+    &["units", "statistics", "id_vec", "strings", "tensor", "graph", "cards", "recording"],
     &["frameworks"],
     &["alloc", "references", "memory_types", "cost", "onnx_ops", "tune"],
     &["storage", "import", "capture", "live"],

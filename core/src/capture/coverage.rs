@@ -3,6 +3,7 @@
 use super::blocks::BlockList;
 use super::notes::{Notes, ProfilerWindow};
 use crate::recording::{Coverage, MemoryCoverage, Recording, WarningKind, levels};
+use crate::statistics::median;
 use std::collections::BTreeMap;
 
 /// Equal steps get blocks that are rounded differently, so their peaks differ by up to one part in this many.
@@ -123,6 +124,5 @@ fn unprofiled_step_ns(notes: &Notes) -> Option<u64> {
     let profiled_until_ns = last_window.closed_ns.or(last_window.steps.last().map(|step| step.end_ns))?;
     let later_steps = notes.steps.iter().skip(1).filter(|step| step.start_ns > profiled_until_ns);
     let mut durations_ns: Vec<u64> = later_steps.map(|step| step.end_ns.saturating_sub(step.start_ns)).collect();
-    durations_ns.sort_unstable();
-    durations_ns.get(durations_ns.len() / 2).copied()
+    median(&mut durations_ns)
 }

@@ -69,14 +69,8 @@ pub(crate) fn is_host_collective(name: &str) -> bool {
     HOST_BACKENDS.iter().any(|backend| name.starts_with(backend))
 }
 
-/// Whether a span on the host is a call of CUDA or HIP that can block until the device has finished its work.
-pub(crate) fn can_wait_for_device(name: &str) -> bool {
-    let is_runtime_call = (name.starts_with("cu") || name.starts_with("hip")) && !name.contains(' ');
-    is_runtime_call && (name.contains("Synchronize") || (name.contains("Memcpy") && !name.contains("Async")))
-}
-
 /// A kernel's name without its arguments, whose types and names say nothing of what the kernel does.
-fn own_name(name: &str) -> String {
+pub(crate) fn own_name(name: &str) -> String {
     // A TPU's kernel may be a whole HLO instruction, as in "%psum.1 = f32[8] all-reduce(%fusion.2)".
     if let Some((_, instruction)) = name.split_once(" = ") {
         let calls = instruction.split(' ').filter_map(|word| word.split_once('('));

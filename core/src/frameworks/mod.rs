@@ -10,6 +10,7 @@ pub(crate) mod onnx;
 pub(crate) mod python;
 pub(crate) mod pytorch;
 pub(crate) mod tensorflow;
+pub(crate) mod waits;
 pub(crate) mod xla;
 
 use crate::graph::{NodeKind, NodeRef};

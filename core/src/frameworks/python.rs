@@ -97,3 +97,18 @@ pub(super) fn is_standard_library(file: &str, parent: &str, child: &str) -> bool
     let is_windows_path = file.contains('\\');
     is_windows_path && child == "Lib"
 }
+
+/// The file and the line of a call that PyTorch's profiler names as in `train.py(31): main`.
+pub(crate) fn location_of_call(span_name: &str) -> Option<(&str, u32)> {
+    let (location, _) = span_name.split_once("): ")?;
+    let (file, line) = location.rsplit_once('(')?;
+    Some((file, line.parse().ok()?))
+}
+
+/// The function of a call that JAX's profiler names as in `api.py:31 block_until_ready`. Other names stay as they are.
+pub(crate) fn function_of_call(span_name: &str) -> &str {
+    match span_name.split_once(' ') {
+        Some((location, function)) if location.contains(".py:") => function,
+        _ => span_name,
+    }
+}

@@ -1,7 +1,9 @@
 //! The ranks of one job, side by side.
 
 use super::Report;
+use super::rank_waits::{self, CollectiveWait};
 use crate::Basis;
+use crate::analysis::results::CollectiveSeries;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -28,6 +30,9 @@ pub struct Job {
     pub runs_out_first: Option<u32>,
     /// The rank that the others wait for, if one stands out.
     pub straggler: Option<Straggler>,
+    /// How much of the time in collectives is waiting, if the same collectives are found on several ranks.
+    #[serde(default)]
+    pub collective_wait: Option<CollectiveWait>,
 }
 
 /// One process of a job, on its main device.
@@ -50,6 +55,11 @@ pub struct Rank {
     pub step_ns: Option<u64>,
     /// Its time in collectives, on an accelerator or else on the host, in a typical step if it marks steps.
     pub communication_ns: Option<u64>,
+    /// How long it waits in collectives for the last rank to arrive, in a typical step. Only a [`Job`] can tell this.
+    #[serde(default)]
+    pub waiting_ns: Option<u64>,
+    #[serde(skip)]
+    series: Vec<CollectiveSeries>,
 }
 
 /// One figure over the ranks.
@@ -86,6 +96,7 @@ impl Rank {
         let memory = report.main_device().map(|position| &report.memory[position]);
         let failure = memory.and_then(|memory| memory.fatal_failure());
         let steps = report.time.steps.as_ref();
+        let communication = report.time.communication.as_ref();
         Some(Self {
             rank: report.rank?,
             file: report.file.clone(),
@@ -94,7 +105,9 @@ impl Rank {
             ran_out: failure.is_some(),
             ran_out_unix_ns: failure.and_then(|oom| report.origin_unix_ns?.checked_add(oom.time_ns?)),
             step_ns: steps.map(|steps| steps.median_ns),
-            communication_ns: report.time.communication.as_ref().map(|communication| communication.step_ns),
+            communication_ns: communication.map(|communication| communication.step_ns),
+            waiting_ns: None,
+            series: communication.map(|communication| communication.series.clone()).unwrap_or_default(),
         })
     }
 
@@ -106,6 +119,9 @@ impl Rank {
         }
         self.step_ns = self.step_ns.or(other.step_ns);
         self.communication_ns = self.communication_ns.or(other.communication_ns);
+        if self.series.is_empty() {
+            self.series = other.series;
+        }
     }
 
     /// How much of the device was left at the peak.
@@ -131,7 +147,8 @@ impl Job {
         let highest = *by_number.keys().next_back()?;
         let missing_ranks = (0..highest).filter(|rank| !by_number.contains_key(rank)).take(MAX_MISSING_RANKS).collect();
 
-        let ranks: Vec<Rank> = by_number.into_values().collect();
+        let mut ranks: Vec<Rank> = by_number.into_values().collect();
+        let collective_wait = match_collectives(&mut ranks);
         let step_ns = Spread::of(&ranks, |rank| rank.step_ns);
         let communication_ns = Spread::of(&ranks, |rank| rank.communication_ns);
         Some(Self {
@@ -140,6 +157,7 @@ impl Job {
             step_ns,
             runs_out_first: runs_out_first(&ranks),
             straggler: straggler(step_ns, communication_ns),
+            collective_wait,
             ranks,
         })
     }
@@ -161,6 +179,16 @@ impl Spread {
             most_rank: first_rank_with(most)?.rank,
         })
     }
+}
+
+/// This also gives each rank its own wait.
+fn match_collectives(ranks: &mut [Rank]) -> Option<CollectiveWait> {
+    let series: Vec<&[CollectiveSeries]> = ranks.iter().map(|rank| rank.series.as_slice()).collect();
+    let (wait, waits_ns) = rank_waits::of(&series)?;
+    for (rank, waiting_ns) in ranks.iter_mut().zip(waits_ns) {
+        rank.waiting_ns = waiting_ns;
+    }
+    Some(wait)
 }
 
 /// See [`Job::runs_out_first`].

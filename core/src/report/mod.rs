@@ -10,6 +10,7 @@ mod memory;
 mod missing;
 mod options;
 mod placement;
+mod rank_waits;
 
 pub use crate::analysis::results::{
     Block, Bytes, CriticalPath, Evidence, Gap, GpuTime, Holder, Leak, LeakKind, Live, Moment, NodeTime, Oom, OomCause,
@@ -28,6 +29,7 @@ pub use missing::Missing;
 pub use missing::MissingKind;
 pub use options::{At, Options, ParseAtError};
 pub use placement::{PlacedNode, Placement, TensorCopy};
+pub use rank_waits::CollectiveWait;
 
 use crate::analysis::{self, Analysis, AnalysisCache};
 use crate::frameworks::pytorch::CPU_DEVICE;
@@ -114,7 +116,7 @@ impl Report {
             rank: recording.rank,
             origin_unix_ns: recording.origin_unix_ns,
             warnings,
-            findings: findings::findings(&memory, &time),
+            findings: findings::findings(recording, &memory, &time),
             missing: missing::missing(recording, &memory, &time),
             memory,
             time,

@@ -3,7 +3,7 @@
 use super::{Fact, Unit};
 use crate::Basis;
 use crate::report::{Job, Rank, Spread};
-use crate::units::{format_bytes, format_ns};
+use crate::units::{format_bytes, format_ns, format_percent};
 use std::cmp::Reverse;
 
 pub fn facts(job: &Job) -> Vec<Fact> {
@@ -19,6 +19,9 @@ pub fn facts(job: &Job) -> Vec<Fact> {
     }
     if let Some(straggler) = describe_straggler(job) {
         facts.push(Fact::new("Straggler", straggler));
+    }
+    if let Some(collectives) = describe_collectives(job) {
+        facts.push(Fact::new("Collectives", collectives));
     }
     if !job.missing_ranks.is_empty() {
         let numbers: Vec<String> = job.missing_ranks.iter().map(u32::to_string).collect();
@@ -83,4 +86,20 @@ fn describe_straggler(job: &Job) -> Option<String> {
         Basis::Measured => format!("rank {rank}, whose step takes {lag} longer"),
         basis => format!("rank {rank}: the median rank waits {lag} longer in collectives ({basis})"),
     })
+}
+
+/// Returns `None` if no rank has collectives.
+fn describe_collectives(job: &Job) -> Option<String> {
+    job.ranks.iter().find_map(|rank| rank.communication_ns)?;
+    let Some(wait) = job.collective_wait else {
+        return Some("cannot tell how much is waiting, since the ranks' collectives do not match".to_owned());
+    };
+    Some(format!(
+        "{} of a rank's {}{} ({}) is waiting for the last of these ranks to arrive ({})",
+        format_ns(wait.waiting_ns),
+        format_ns(wait.total_ns),
+        if job.step_ns.is_some() { " in a step" } else { "" },
+        format_percent(wait.waiting_ns as f64 / wait.total_ns.max(1) as f64),
+        wait.basis
+    ))
 }

@@ -31,6 +31,7 @@ mod time_costs;
 mod time_sentences;
 mod timeline;
 pub mod tunings;
+mod waits;
 pub(crate) mod what_if;
 pub(crate) mod window;
 

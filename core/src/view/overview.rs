@@ -4,9 +4,9 @@ use super::op_costs::span_target;
 use super::peak::{self, PeakSummary};
 use super::statements::{self, Statement};
 use super::{Breakdown, Link, Mark, Tab, Target, dry_run, problems, sentences, time_costs, time_sentences};
-use super::{Grouping, holders};
+use super::{Grouping, holders, waits};
 use crate::Recording;
-use crate::report::{FindingKind, Memory, Report, Role};
+use crate::report::{Memory, Report, Role};
 use crate::units::format_plural;
 use serde::{Deserialize, Serialize};
 
@@ -188,7 +188,7 @@ fn facts(report: &Report) -> Vec<Statement> {
 fn run_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Breakdown> {
     let mut tables = costliest(recording, report, medium);
     tables.push(runtime_calls(recording, report, medium));
-    tables.extend(idle_gaps(report, medium));
+    tables.extend(waits::tables(recording, report, medium));
     tables.retain(|table| !table.parts.is_empty());
     tables.into_iter().map(|table| medium.shorten(table)).collect()
 }
@@ -219,16 +219,6 @@ fn runtime_calls(recording: &Recording, report: &Report, medium: Medium) -> Brea
             link_top_parts(time_costs::runtime_calls(&report.time), |name| longest_span_named(recording, name))
         }
     }
-}
-
-/// Lists the gaps of the idlest device if they are a finding, or the busiest one's if the user asked for longer tables.
-fn idle_gaps(report: &Report, medium: Medium) -> Option<Breakdown> {
-    let device = match report.findings.iter().find(|finding| finding.kind == FindingKind::IdleGpu) {
-        Some(finding) => statements::accelerator_of(report, finding)?,
-        None if matches!(medium, Medium::Terminal { rows: Some(_), .. }) => report.time.gpu.as_ref()?,
-        None => return None,
-    };
-    Some(time_costs::gaps(&report.time, device))
 }
 
 /// Keeps only the first parts, since finding each one's target takes a pass over the recording.

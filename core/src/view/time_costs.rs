@@ -1,7 +1,7 @@
 //! Where a report's time went: the costliest kernels, ops, runtime calls and nodes, and an accelerator's idle gaps.
 
 use super::{Breakdown, BreakdownPart, PartCount, Tab, Target};
-use crate::report::{Gap, GpuTime, NodeTime, Time, TimedOn};
+use crate::report::{Gap, NodeTime, Time, TimedOn};
 use crate::units::format_ns;
 use std::cmp::Reverse;
 
@@ -93,20 +93,6 @@ pub(super) fn time_kind(place: TimedOn) -> &'static str {
         TimedOn::Host => "host time",
         TimedOn::Device => "kernel time",
     }
-}
-
-pub(super) fn gaps(time: &Time, device: &GpuTime) -> Breakdown {
-    let mut parts = Vec::new();
-    for gap in &device.gaps {
-        let host_activity = gap.host.as_deref().unwrap_or("(no single op or call)");
-        parts.push(BreakdownPart {
-            note: format!("at {}", format_ns(gap.start_ns)),
-            target: Some(gap_target(gap)),
-            ..BreakdownPart::new(host_activity, gap.duration_ns).out_of(device.idle_ns)
-        });
-    }
-    let title = format!("{}'s longest idle gaps, and what the host was doing", time.subject_for(device));
-    Breakdown { amount_heading: "Gap".to_owned(), ..Breakdown::of_time(title, "Host activity", parts) }
 }
 
 pub(super) fn gap_target(gap: &Gap) -> Target {

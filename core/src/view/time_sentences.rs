@@ -1,13 +1,17 @@
 //! A report's facts about time, in sentences. Each function returns `None` if the recording does not tell its fact.
 
 use crate::report::{CriticalPath, GpuTime, Report, Steps, Time, TimedOn};
-use crate::units::{format_ns, format_plural};
+use crate::units::{format_ns, format_percent, format_plural};
+use std::cmp::Reverse;
 
 /// The host's own time for a step is mentioned if it differs from the step's by more than one part in this many.
 const NOTABLE_DIFFERENCE_PARTS: u64 = 10;
 
 /// Copies are mentioned if they take more than one part in this many of a device's busy time.
 const NOTABLE_COPY_PARTS: u64 = 10;
+
+/// A cause of idle time is mentioned if it accounts for more than one part in this many.
+const NOTABLE_CAUSE_PARTS: u64 = 50;
 
 pub(super) fn step_time(report: &Report) -> Option<String> {
     let steps = report.time.steps.as_ref()?;
@@ -47,7 +51,11 @@ fn host_step_time(time: &Time, steps: &Steps) -> Option<String> {
 pub(super) fn device_time(time: &Time, device: &GpuTime) -> String {
     let busy = format_ns(device.busy_ns);
     let idle = format_ns(device.idle_ns);
-    let mut text = format!("{} is busy for {busy} and idle for {idle}.", time.subject_for(device));
+    let mut text = format!("{} is busy for {busy} and idle for {idle}", time.subject_for(device));
+    if let Some(causes) = idle_causes(device) {
+        text += &format!(" ({causes})");
+    }
+    text.push('.');
     if device.left_over_ns > 0 {
         let left_over = format_ns(device.left_over_ns);
         text += &format!(" Of the busy time, {left_over} is left over from before the recording began.");
@@ -63,6 +71,19 @@ pub(super) fn device_time(time: &Time, device: &GpuTime) -> String {
         );
     }
     text
+}
+
+/// Writes the notable causes of a device's idle time, as in "80% data loading, 18% launch overhead".
+fn idle_causes(device: &GpuTime) -> Option<String> {
+    let mut parts = device.idle?.parts();
+    parts.sort_by_key(|(_, part_ns)| Reverse(*part_ns));
+    let mut causes = Vec::new();
+    for (cause, part_ns) in parts {
+        if part_ns > device.idle_ns / NOTABLE_CAUSE_PARTS {
+            causes.push(format!("{} {cause}", format_percent(part_ns as f64 / device.idle_ns as f64)));
+        }
+    }
+    if causes.is_empty() { None } else { Some(causes.join(", ")) }
 }
 
 pub(super) fn host_communication(report: &Report) -> Option<String> {

@@ -34,5 +34,6 @@ mod tuning;
 mod tuning_simulation;
 mod units;
 mod views;
+mod waits;
 mod xla;
 mod xla_devices;

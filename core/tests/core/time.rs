@@ -9,13 +9,13 @@ use highwater_core::view::{Breakdown, Grouping, Medium, Overview, OverviewOption
 use serde_json::{Value, json};
 use wasm_bindgen_test::wasm_bindgen_test;
 
-const MS: u64 = 1_000_000;
+pub(crate) const MS: u64 = 1_000_000;
 
-fn host_span(category: &str, name: &str, start_ms: u64, duration_ms: u64) -> Value {
+pub(crate) fn host_span(category: &str, name: &str, start_ms: u64, duration_ms: u64) -> Value {
     span(category, name, [1, start_ms * 1000, duration_ms * 1000], json!({}))
 }
 
-fn step(start_ms: u64, duration_ms: u64) -> Value {
+pub(crate) fn step(start_ms: u64, duration_ms: u64) -> Value {
     host_span("user_annotation", &format!("ProfilerStep#{start_ms}"), start_ms, duration_ms)
 }
 
@@ -30,7 +30,7 @@ fn kernel(name: &str, device: u64, start_ms: u64, duration_ms: u64) -> Value {
 }
 
 /// A kernel on the first GPU, and its launch.
-fn launched(name: &str, launch_ms: u64, start_ms: u64, duration_ms: u64) -> [Value; 2] {
+pub(crate) fn launched(name: &str, launch_ms: u64, start_ms: u64, duration_ms: u64) -> [Value; 2] {
     let args = json!({"device": 0, "correlation": launch_ms + 1});
     [
         span("cuda_runtime", "cudaLaunchKernel", [1, launch_ms * 1000, 5], args.clone()),
@@ -38,7 +38,7 @@ fn launched(name: &str, launch_ms: u64, start_ms: u64, duration_ms: u64) -> [Val
     ]
 }
 
-fn overview(events: &[Value]) -> Overview {
+pub(crate) fn overview(events: &[Value]) -> Overview {
     let medium = Medium::Terminal { grouping: Grouping::Line, rows: None };
     OpenRecording::new(recording(trace(events))).overview(&OverviewOptions { device: None, medium })
 }

@@ -17,13 +17,14 @@ pub(crate) fn job(job: &Job, rows: Option<usize>) -> String {
 
     let listed = view::job::notable_ranks(job, rows.unwrap_or(DEFAULT_ROWS));
     screen.line("");
-    screen.line(&format!("{:>6} {:>11} {:>11} {:>12}", "rank", "peak", "step", "collectives"));
+    screen.line(&format!("{:>6} {:>11} {:>11} {:>12} {:>11}", "rank", "peak", "step", "collectives", "waiting"));
     for rank in &listed {
         let peak = amount_or_dash(Unit::Bytes, rank.peak_bytes);
         let step = amount_or_dash(Unit::Ns, rank.step_ns);
         let collectives = amount_or_dash(Unit::Ns, rank.communication_ns);
+        let waiting = amount_or_dash(Unit::Ns, rank.waiting_ns);
         let note = if rank.ran_out { "ran out" } else { "" };
-        screen.line(&format!("{:>6} {peak:>11} {step:>11} {collectives:>12}  {note}", rank.rank));
+        screen.line(&format!("{:>6} {peak:>11} {step:>11} {collectives:>12} {waiting:>11}  {note}", rank.rank));
     }
     let unlisted = match job.ranks.len() - listed.len() {
         0 => String::new(),

@@ -1,77 +1,81 @@
 //! The time that a process spends in collectives, on an accelerator or on the host.
 
+use super::collectives::{self, CollectiveRun};
 use super::covered::CoveredTime;
 use super::steps::step_at;
 use super::work::DeviceWork;
 use crate::Recording;
+use crate::analysis::Analysis;
 use crate::analysis::results::Communication;
 use crate::frameworks::gpu_libraries;
-use crate::recording::Span;
-
-/// One run of a collective.
-struct Collective<'a> {
-    span: &'a Span,
-    /// When the host asked for it, which tells its step.
-    issued_ns: u64,
-}
+use crate::recording::SpanId;
+use crate::statistics::typical_of_steps;
 
 /// The collectives of the accelerator that communicates most, or else those of the host. Returns `None` if there are
 /// none.
-pub(super) fn communication(recording: &Recording, devices: &[DeviceWork]) -> Option<Communication> {
-    let on_devices = devices.iter().filter_map(|device| summarise(recording, on_device(device), false));
-    on_devices.max_by_key(|summary| summary.total_ns).or_else(|| summarise(recording, on_host(recording), true))
+pub(super) fn communication(analysis: Analysis, devices: &[DeviceWork], rows: usize) -> Option<Communication> {
+    let recording = analysis.recording;
+    let on_devices = devices.iter().map(on_device).filter(|runs| covered_ns(runs) > 0);
+    let on_device = on_devices.max_by_key(|runs| covered_ns(runs));
+    let is_on_host = on_device.is_none();
+    let runs = on_device.unwrap_or_else(|| on_host(recording));
+    let total_ns = covered_ns(&runs);
+    if total_ns == 0 {
+        return None;
+    }
+    let described = collectives::describe(analysis, &runs);
+    Some(Communication {
+        total_ns,
+        step_ns: typical_of_steps(&mut time_of_each_step(recording, &runs), total_ns),
+        is_on_host,
+        collectives: collectives::by_size(recording, &described, rows),
+        series: collectives::series(recording, &described),
+    })
 }
 
-fn on_device<'a>(device: &DeviceWork<'a>) -> Vec<Collective<'a>> {
-    let collectives = device.iter().filter(|work| work.communicates && !work.is_left_over);
-    collectives
-        .map(|work| Collective { span: work.span, issued_ns: work.launch.unwrap_or(work.span).start_ns })
-        .collect()
+fn on_device<'a>(device: &DeviceWork<'a>) -> Vec<CollectiveRun<'a>> {
+    let mut runs = Vec::new();
+    for work in device.iter().filter(|work| work.communicates && !work.is_left_over) {
+        let issued_ns = work.launch.unwrap_or(work.span).start_ns;
+        runs.push(CollectiveRun { span: work.span, request: work.span.link, issued_ns });
+    }
+    runs
 }
 
-fn on_host(recording: &Recording) -> Vec<Collective<'_>> {
+fn on_host(recording: &Recording) -> Vec<CollectiveRun<'_>> {
     let mut is_collective_by_name = vec![None; recording.strings.rows().len()];
-    let mut collectives = Vec::new();
-    for span in recording.spans.iter().filter(|span| !span.kind.is_on_gpu() && !span.is_warm_up) {
+    let mut runs = Vec::new();
+    for (index, span) in recording.spans.iter().enumerate() {
+        if span.kind.is_on_gpu() || span.is_warm_up {
+            continue;
+        }
         let is_collective = *is_collective_by_name[span.name.index()]
             .get_or_insert_with(|| gpu_libraries::is_host_collective(&recording.strings[span.name]));
         if is_collective {
-            collectives.push(Collective { span, issued_ns: span.start_ns });
+            runs.push(CollectiveRun { span, request: Some(SpanId::from_index(index)), issued_ns: span.start_ns });
         }
     }
-    collectives.sort_by_key(|collective| collective.span.start_ns);
-    collectives
+    runs.sort_by_key(|run| run.span.start_ns);
+    runs
 }
 
-/// The collectives must be in order of their start.
-fn summarise(recording: &Recording, collectives: Vec<Collective>, is_on_host: bool) -> Option<Communication> {
-    let mut all = CoveredTime::default();
+/// The runs must be in order of their start.
+fn covered_ns(runs: &[CollectiveRun]) -> u64 {
+    let mut covered = CoveredTime::default();
+    for run in runs {
+        covered.add(run.span);
+    }
+    covered.total_ns
+}
+
+/// Warm-up is left out.
+fn time_of_each_step(recording: &Recording, runs: &[CollectiveRun]) -> Vec<u64> {
     let mut by_step = vec![CoveredTime::default(); recording.steps.len()];
-    for collective in collectives {
-        all.add(collective.span);
-        if let Some(step) = step_at(&recording.steps, collective.issued_ns) {
-            by_step[step].add(collective.span);
+    for run in runs {
+        if let Some(step) = step_at(&recording.steps, run.issued_ns) {
+            by_step[step].add(run.span);
         }
     }
-    if all.total_ns == 0 {
-        return None;
-    }
-
     let timed_steps = recording.steps.iter().zip(by_step).filter(|(step, _)| !step.is_warm_up);
-    let steps_ns: Vec<u64> = timed_steps.map(|(_, covered)| covered.total_ns).collect();
-    let mean_ns = all.total_ns / steps_ns.len().max(1) as u64;
-    // Ranks start their profilers at different moments, which the first collective pays for, so the median tells more.
-    // It is 0 where gradients are accumulated over several steps.
-    let step_ns = match median(steps_ns) {
-        None | Some(0) => mean_ns,
-        Some(median_ns) => median_ns,
-    };
-    Some(Communication { total_ns: all.total_ns, step_ns, is_on_host, collectives: Vec::new(), series: Vec::new() })
-}
-
-fn median(mut values: Vec<u64>) -> Option<u64> {
-    values.sort_unstable();
-    let upper = *values.get(values.len() / 2)?;
-    let lower = values[(values.len() - 1) / 2];
-    Some(lower.midpoint(upper))
+    timed_steps.map(|(_, covered)| covered.total_ns).collect()
 }

@@ -1,7 +1,7 @@
 //! An accelerator's longest idle stretches, and what the host was doing in each.
 
 use crate::Recording;
-use crate::analysis::results::Gap;
+use crate::analysis::results::{Gap, IdleCause};
 use crate::frameworks::{self, python};
 use crate::recording::{Span, SpanKind};
 use std::cmp::Reverse;
@@ -16,6 +16,7 @@ pub(super) struct IdleStretch<'a> {
     pub(super) start_ns: u64,
     /// The kernel or copy that ends the stretch.
     pub(super) next_work: &'a Span,
+    pub(super) cause: Option<IdleCause>,
 }
 
 /// How well a span on the host explains an idle stretch. A greater value is a better explanation.
@@ -40,8 +41,10 @@ struct Explanation<'a> {
 
 /// Describes the longest of one device's idle stretches, longest first.
 pub(super) fn longest(recording: &Recording, mut stretches: Vec<IdleStretch>) -> Vec<Gap> {
-    stretches.sort_by_key(|stretch| Reverse(stretch.duration_ns()));
-    stretches.truncate(REPORTED_GAPS);
+    if stretches.len() > REPORTED_GAPS {
+        stretches.select_nth_unstable_by_key(REPORTED_GAPS, |gap| (Reverse(gap.duration_ns()), gap.start_ns));
+        stretches.truncate(REPORTED_GAPS);
+    }
     stretches.sort_by_key(|stretch| stretch.start_ns);
 
     let mut gaps = Vec::new();
@@ -51,7 +54,7 @@ pub(super) fn longest(recording: &Recording, mut stretches: Vec<IdleStretch>) ->
             duration_ns: stretch.duration_ns(),
             host: explanation.map(|explanation| recording.strings[explanation.host_span.name].to_owned()),
             next_kernel: recording.strings[stretch.next_work.name].to_owned(),
-            cause: None,
+            cause: stretch.cause,
         });
     }
     gaps.sort_by_key(|gap| Reverse(gap.duration_ns));
@@ -86,11 +89,11 @@ fn can_explain_gap(span: &Span) -> bool {
 }
 
 impl IdleStretch<'_> {
-    fn end_ns(&self) -> u64 {
+    pub(super) fn end_ns(&self) -> u64 {
         self.next_work.start_ns
     }
 
-    fn duration_ns(&self) -> u64 {
+    pub(super) fn duration_ns(&self) -> u64 {
         self.end_ns() - self.start_ns
     }
 

@@ -2,13 +2,19 @@
 //!
 //! [`DeviceWork`] sorts and classifies each accelerator's work once, and the other analyses here start from it.
 
+mod collectives;
 mod communication;
 mod covered;
 pub(crate) mod critical_path;
 mod devices;
 mod gaps;
+mod host;
+mod idle;
+mod intervals;
+mod loading;
 mod nodes;
 mod steps;
+mod syncs;
 mod totals;
 mod work;
 
@@ -29,7 +35,8 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
     let costs = LocalCostModel::from_recording(recording);
     let schedule = Schedule::of(recording, &costs);
     let work = DeviceWork::of_each_device(recording);
-    let devices: Vec<GpuTime> = work.iter().map(|device| devices::device_time(recording, device)).collect();
+    let mut host = host::HostWaits::of(recording, &work);
+    let devices: Vec<GpuTime> = devices::of_each(recording, &work, &mut host);
     let busiest = devices.iter().min_by_key(|device| Reverse(device.busy_ns)).cloned();
 
     let ops = TimeByName::on_host(recording, SpanKind::Op);
@@ -43,7 +50,7 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
         gpu_busy_ns: busiest.as_ref().map(|device| device.busy_ns),
         gpu: busiest,
         devices,
-        communication: communication::communication(recording, &work),
+        communication: communication::communication(analysis, &work, rows),
         critical_path: schedule.as_ref().and_then(|schedule| schedule.describe(recording)),
         top_ops: top_ops(ops, rows),
         top_runtime_calls: runtime_calls.costliest(rows),
@@ -53,8 +60,8 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
         top_op_shapes: Vec::new(),
         top_modules: Vec::new(),
         roofline: None,
-        syncs: Vec::new(),
-        data_loading: None,
+        syncs: syncs::by_line(analysis, &host, rows),
+        data_loading: loading::data_loading(recording, &host),
     }
 }
 

@@ -4,6 +4,7 @@ use super::work::DeviceWork;
 use crate::Recording;
 use crate::analysis::results::Steps;
 use crate::recording::{RecordedStep, Span, SpanKind, Symbol};
+use crate::statistics::median;
 use hashbrown::HashMap;
 
 /// Kernels without launches are shared out among the steps only if this much of their time repeats in every step.
@@ -153,14 +154,12 @@ pub(super) fn summarise(recording: &Recording, devices: &[DeviceWork]) -> Option
             host_ns.push(step.duration_ns);
         }
     }
-    timed_ns.sort_unstable();
-    host_ns.sort_unstable();
     Some(Steps {
         count: timed_ns.len() as u64,
-        median_ns: *timed_ns.get(timed_ns.len() / 2)?,
-        fastest_ns: *timed_ns.first()?,
-        slowest_ns: *timed_ns.last()?,
-        host_median_ns: *host_ns.get(host_ns.len() / 2)?,
+        median_ns: median(&mut timed_ns)?,
+        fastest_ns: *timed_ns.iter().min()?,
+        slowest_ns: *timed_ns.iter().max()?,
+        host_median_ns: median(&mut host_ns)?,
         warm_up_count,
         warm_up_ns,
     })

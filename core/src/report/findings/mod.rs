@@ -1,12 +1,13 @@
 //! What is wrong with a run, in sentences.
 
 mod failures;
+mod host;
 mod leaks;
 mod time;
 
 use super::Memory;
-use crate::Basis;
 use crate::analysis::results::Time;
+use crate::{Basis, Recording};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
@@ -96,13 +97,13 @@ impl std::fmt::Display for FindingKind {
 }
 
 /// Every finding, the most important first.
-pub(super) fn findings(devices: &[Memory], time: &Time) -> Vec<Finding> {
+pub(super) fn findings(recording: &Recording, devices: &[Memory], time: &Time) -> Vec<Finding> {
     let mut findings = Vec::new();
     for memory in devices {
         findings.extend(failures::out_of_memory(memory));
         findings.extend(leaks::leak(memory));
     }
-    findings.extend(time::findings(time));
+    findings.extend(time::findings(recording, time));
     findings.sort_by_key(Finding::rank);
     findings
 }
