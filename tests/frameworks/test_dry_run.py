@@ -46,6 +46,10 @@ def role_bytes(role, device="cuda:0"):
     return sum(share["bytes"] for share in roles if share["role"] == role)
 
 
+def counted_step():
+    return report(RECORDING)["dry_run"]["step"]
+
+
 def warning(code):
     [message] = [warning["message"] for warning in report(RECORDING)["warnings"] if warning["code"] == code]
     return message
@@ -118,6 +122,16 @@ def test_cudnns_layers_train_under_a_gradient_scaler_with_workers():
     # The largest tensor is the convolution's output, 16 x 32 x 32 x 32 halves, and the estimate is twice that.
     assert verdict["estimates"]["cudnn_workspace_bytes"] == 2 * MIB
     assert verdict["estimates"]["rnn_reserve_bytes"] > 0
+    assert verdict["step"]["uncounted_ops"] == ["aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"]
+    assert "A step computes at least" in words(result.stdout)
+
+
+@pytest.mark.every_pytorch
+def test_a_steps_flops_are_those_of_pytorchs_own_counter():
+    result = dry_run(python("counted.py", "cuda"), gpu="h100")
+    expected = json.loads(result.stdout.splitlines()[0])
+    assert (counted_step()["flops"], counted_step()["uncounted_ops"]) == (expected["flops"], [])
+    assert "On an H100 it cannot take less than" in words(result.stdout)
 
 
 @pytest.mark.parametrize(("way", "parameter_mib"), [("ddp", 64), ("spawn", 64), ("fsdp", 16), ("fsdp2", 16)])
@@ -125,6 +139,10 @@ def test_one_process_stands_for_a_job(way, parameter_mib):
     assert "world 4" in dry_run(program("parallel", way), "--gpus", "4").stdout
     assert role_bytes("optimizer-state") == parameter_mib * MIB
     assert report(RECORDING)["dry_run"]["estimates"]["nccl_bytes"] > 0
+    # Each of four layers has three products, but the first one's input needs no gradient.
+    assert counted_step()["flops"] == 11 * 2 * 64 * 2048 * 2048
+    # DDP reduces the gradients. FSDP also gathers the weights for each pass.
+    assert counted_step()["collective_bytes"] // MIB == (64 if way in ("ddp", "spawn") else 3 * 64)
 
 
 def test_torchrun_starts_only_the_first_rank():
@@ -137,6 +155,7 @@ def test_torchrun_starts_only_the_first_rank():
 def test_one_process_can_use_several_gpus():
     dry_run(program("parallel", "data-parallel"), "--gpus", "2")
     assert memory_of(report(RECORDING), "cuda:1")["peak"]["requested_bytes"] > 64 * MIB
+    assert counted_step() is None and "several GPUs" in warning("step-not-counted")
 
 
 def files_and_contents():
@@ -189,12 +208,16 @@ def test_the_trainer_fine_tunes_a_loaded_model_and_generates_without_saving():
     assert report(RECORDING)["dry_run"]["steps"] == 4
     weight_count = 2 * 1000 * 512 + 2 * (4 * 512 * 512 + 3 * 512 * 1024)
     assert role_bytes("parameters") == pytest.approx(2 * weight_count, rel=0.02)
+    # Frozen weights have no gradients, so each is multiplied twice, and once more at most when it is recomputed.
+    pass_flops = 2 * (2 * 64) * (weight_count - 1000 * 512)
+    assert 2 * pass_flops < counted_step()["flops"] < 3.2 * pass_flops
 
 
 def test_lightning_trains_without_saving():
     dry_run(program("with_lightning"), "--steps", "all", gpu="t4")
     assert (role_bytes("optimizer-state"), report(RECORDING)["dry_run"]["steps"]) == (8 * MIB, 8)
     assert list(Path().rglob("*.ckpt")) == []
+    assert counted_step()["flops"] == 2 * 2 * 16 * 1024 * 1024
 
 
 def test_a_compiled_model_runs():
@@ -209,6 +232,10 @@ def test_a_compiled_model_runs():
     assert (summary["dry_run"]["steps"], summary["dry_run"]["ending"]) == (3, "stopped")
     assert warning_codes(summary) == {"stopped-early"}
     assert role_bytes("parameters") == 4 * MIB
+    step = summary["dry_run"]["step"]
+    assert (step["flops"], step["uncounted_ops"]) == (2 * 2 * 4096 * 1024 * 1024, [])
+    # The card's fastest rate for float32 is 82.6 TFLOP/s, and these tensors fit into its cache.
+    assert step["least_ns"] == pytest.approx(step["flops"] / 82_600, rel=0.01)
 
 
 @pytest.mark.parametrize(

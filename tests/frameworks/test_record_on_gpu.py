@@ -100,3 +100,4 @@ def test_an_early_peak_outlasts_the_history(virtual_gpu):
     execute(BINARY, "report", "recording.highwater", "--max-peak", "300MiB", status=1)
     assert "recorder-fault" not in warning_codes(summary), summary["warnings"]
     assert summary["coverage"]["steps"] == 1000
+    assert len(memory_of(report("recording.end.highwater"), "cuda:0")["ooms"]) == 1

@@ -3,7 +3,7 @@
 use super::Notes;
 use super::notes::StopReason;
 use crate::cards::{self, Card};
-use crate::recording::{Basis, DryRun, DryRunEnding, DryRunEstimates, Recording, WarningKind};
+use crate::recording::{Accelerator, Basis, DryRun, DryRunEnding, DryRunEstimates, Recording, WarningKind};
 use crate::units::format_plural;
 
 /// What the command knows of a dry run, beside the hook's notes.
@@ -37,6 +37,10 @@ pub fn mark_dry_run(recording: &mut Recording, notes: &Notes, setup: &DryRunSetu
             rnn_reserve_bytes: dry_run.rnn_reserve_bytes,
         },
     });
+    recording.accelerator = Some(Accelerator { name: card.device_name.to_owned(), ..Accelerator::default() });
+    if let Some(step_calls) = &dry_run.step_calls {
+        step_calls.add_to(recording);
+    }
 
     if ending == DryRunEnding::Stopped {
         recording.warnings.add(WarningKind::StoppedEarly, || {

@@ -2,6 +2,7 @@
 //!
 //! All times are nanoseconds of Unix time.
 
+use super::step_calls::StepCalls;
 use crate::recording::{KeeperKind, RecordedStep, Role, Strings, Symbol};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -44,6 +45,7 @@ pub(super) struct DryRunNotes {
     pub(super) stopped_for: Option<StopReason>,
     pub(super) cudnn_workspace_bytes: u64,
     pub(super) rnn_reserve_bytes: u64,
+    pub(super) step_calls: Option<StepCalls>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]

@@ -92,6 +92,7 @@ warning_kinds! {
     PeakOutsideWindow = "peak-outside-window", Incomplete;
     NotTracked = "not-tracked", Incomplete;
     NotProfiled = "not-profiled", Incomplete;
+    NoShapes = "no-shapes", Info;
     StepsUnseen = "steps-unseen", Incomplete;
     UncountedWeights = "uncounted-weights", Incomplete;
     WindowFull = "window-full", Info;
@@ -107,6 +108,7 @@ warning_kinds! {
     AssumedChoice = "assumed-choice", Unreliable;
     EndlessLoop = "endless-loop", Incomplete;
     UnsupportedCall = "unsupported-call", Unreliable;
+    StepNotCounted = "step-not-counted", Info;
     SaveSkipped = "save-skipped", Info;
 
     // Running and tuning a model.

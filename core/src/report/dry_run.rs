@@ -2,7 +2,9 @@
 
 use super::{Finding, FindingKind, Memory, OomCause};
 use crate::alloc::Policy;
-use crate::recording::{DryRunEnding, DryRunEstimates, Recording};
+use crate::cards::Card;
+use crate::cost::work::least_ns;
+use crate::recording::{Category, DryRunEnding, DryRunEstimates, Recording};
 use crate::replay::{Setup, Trace};
 use crate::units::format_bytes;
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,55 @@ pub struct DryRunVerdict {
     pub failure_site: Option<String>,
     /// The memory that a dry run cannot know exactly.
     pub estimates: DryRunEstimates,
+    /// The work of one step on one card, if a step could be counted.
+    #[serde(default)]
+    pub step: Option<DryRunStep>,
+}
+
+/// What one steady step of a dry run computes and moves, on one card.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DryRunStep {
+    /// The FLOPs of its matrix products, convolutions and attention, recomputation included.
+    pub flops: u64,
+    /// The bytes that its ops must read and write, where their arguments tell that.
+    pub bytes: u64,
+    /// The sizes of its collectives added up, each by the larger of its input and its output.
+    pub collective_bytes: u64,
+    /// No run of the step on the card can be faster than this. It leaves the collectives out.
+    pub least_ns: Option<u64>,
+    /// The ops that may have FLOPs which `flops` lacks, in alphabetical order.
+    pub uncounted_ops: Vec<String>,
+}
+
+impl DryRunStep {
+    fn of(recording: &Recording) -> Option<Self> {
+        if recording.workloads.of_step.is_empty() {
+            return None;
+        }
+        let card = recording.accelerator.as_ref().and_then(|gpu| Card::described_as(&gpu.name, None, None));
+        let mut step = Self { least_ns: card.map(|_| 0), ..Self::default() };
+        for counted in &recording.workloads.of_step {
+            let workload = &recording.workloads[counted.workload];
+            let add = |total: &mut u64, amount: Option<u64>| {
+                *total = total.saturating_add(amount.unwrap_or(0).saturating_mul(counted.count));
+            };
+            if workload.category.is_none_or(Category::is_product) {
+                add(&mut step.flops, workload.flops);
+                if workload.flops.is_none() {
+                    step.uncounted_ops.push(recording.strings[workload.op].to_owned());
+                }
+            }
+            add(&mut step.bytes, workload.bytes);
+            add(&mut step.collective_bytes, workload.collective.and_then(|collective| collective.bytes));
+            if let Some(total_ns) = &mut step.least_ns {
+                add(total_ns, card.map(|card| least_ns(workload, card)));
+            }
+        }
+        step.uncounted_ops.sort();
+        step.uncounted_ops.dedup();
+        Some(step)
+    }
 }
 
 impl DryRunVerdict {
@@ -74,6 +125,7 @@ impl DryRunVerdict {
             }),
             failure_site: failure.and_then(|oom| oom.site.clone()),
             estimates: dry_run.estimates,
+            step: DryRunStep::of(recording),
         })
     }
 

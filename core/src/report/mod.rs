@@ -20,7 +20,7 @@ pub use crate::analysis::results::{Bound, CategoryTime, ModuleTime, OpShapeTime,
 pub use crate::analysis::results::{CollectiveTime, DataLoading, IdleCause, Loader};
 pub use crate::analysis::results::{Communication, HostSync, IdleTime, TimedOn};
 pub use crate::recording::{Category, Coverage, DryRunEnding, DryRunEstimates, Keeper, KeeperKind, MemoryCoverage};
-pub use dry_run::DryRunVerdict;
+pub use dry_run::{DryRunStep, DryRunVerdict};
 pub use findings::{Finding, FindingKind};
 pub use job::{Job, Rank, Spread, Straggler};
 pub use memory::Memory;

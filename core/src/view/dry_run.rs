@@ -2,7 +2,10 @@
 
 use super::{Link, Statement, Tab, Target};
 use crate::report::{DryRunEnding, DryRunVerdict};
-use crate::units::{format_bytes, short_path};
+use crate::units::{format_bytes, format_flops, format_ns, format_plural, short_path};
+
+/// A sentence names this many of the ops that were not counted.
+const NAMED_OPS: usize = 3;
 
 pub(super) fn verdict(dry_run: &DryRunVerdict) -> Statement {
     let at_least = if dry_run.ending == DryRunEnding::CutShort { "at least " } else { "" };
@@ -35,6 +38,38 @@ pub(super) fn verdict(dry_run: &DryRunVerdict) -> Statement {
         }
     };
     Statement { title: title.to_owned(), text, links: vec![Link::new("Memory", "", Target::tab(Tab::Memory))] }
+}
+
+/// Gives the work of a step, and the least time that the card could take for it.
+pub(super) fn step_work(dry_run: &DryRunVerdict) -> Option<String> {
+    let step = dry_run.step.as_ref()?;
+    let at_least = if step.uncounted_ops.is_empty() { "" } else { "at least " };
+    let on_each = if dry_run.gpus > 1 { " on each GPU" } else { "" };
+    let mut text = format!(
+        "A step computes {at_least}{}{on_each}, and reads and writes at least {}.",
+        format_flops(step.flops),
+        format_bytes(step.bytes)
+    );
+    if let Some(least_ns @ 1..) = step.least_ns {
+        text += &format!(
+            " On {} it cannot take less than {}. That is a bound from the card's peak rates, and a real step is slower.",
+            dry_run.card,
+            format_ns(least_ns)
+        );
+    }
+    if step.collective_bytes > 0 {
+        text +=
+            &format!(" Its collectives exchange {}, whose time is not counted.", format_bytes(step.collective_bytes));
+    }
+    if !step.uncounted_ops.is_empty() {
+        let (named, others) = step.uncounted_ops.split_at(step.uncounted_ops.len().min(NAMED_OPS));
+        text += &format!(" The work of these ops is unknown, and is left out: {}", named.join(", "));
+        if !others.is_empty() {
+            text += &format!(" and {}", format_plural(others.len() as u64, "other"));
+        }
+        text.push('.');
+    }
+    Some(text)
 }
 
 /// Says which figures are exact and which are not.

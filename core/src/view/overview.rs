@@ -170,6 +170,7 @@ fn facts(report: &Report) -> Vec<Statement> {
         }
     };
     let critical_path = Target { mark: Some(Mark::Critical), ..Target::tab(Tab::Graph) };
+    add(report.dry_run.as_ref().and_then(dry_run::step_work), "Time", Target::tab(Tab::Time));
     add(report.dry_run.as_ref().map(dry_run::estimates), "Memory", Target::tab(Tab::Memory));
     add(sentences::coverage(report), "Memory", Target::tab(Tab::Memory));
     add(sentences::outside_memory(report), "Memory", Target::tab(Tab::Memory));

@@ -7,7 +7,7 @@ import json
 import os
 from collections import deque
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Role = Literal["parameters", "gradients", "optimizer-state", "kv-cache"]
 KeeperKind = Literal["variable", "attribute", "container", "autograd-graph", "cycle"]
@@ -77,6 +77,28 @@ class DeviceNotes(TypedDict):
     outside_bytes: int
 
 
+class CallNotes(TypedDict):
+    """One call of an op on the GPU's tensors."""
+
+    op: str
+    # Each is a tensor as {"dtype", "shape", "stored_elements"}, an integer, a list of these, or None.
+    arguments: list[Any]
+    # The positions of the calls that it makes in turn. They come before it in the list.
+    inner: list[int]
+    # A collective's process group, where that is known.
+    ranks: int | None
+    group: str | None
+
+
+class StepCallNotes(TypedDict):
+    """The calls of one step of a dry run."""
+
+    # Each distinct call.
+    calls: list[CallNotes]
+    # The position of each call that no other op made, and how often it was made.
+    outermost: list[tuple[int, int]]
+
+
 class DryRunNotes(TypedDict):
     gpus: int
     steps: int
@@ -85,6 +107,7 @@ class DryRunNotes(TypedDict):
     # The virtual GPU's estimates of the largest that cuDNN would have asked for.
     cudnn_workspace_bytes: int
     rnn_reserve_bytes: int
+    step_calls: StepCallNotes | None
 
 
 class Notes:

@@ -41,7 +41,7 @@ pub(crate) struct Args {
     /// seconds by default), even if they have not finished
     #[arg(long, value_name = "N", default_value_t = 5.0, value_parser = parse_seconds)]
     seconds: f64,
-    /// Never start a profiler. No times are recorded, and the program runs at nearly its full speed throughout
+    /// Never start a profiler. No times are recorded, and only following the memory slows the program
     #[arg(long)]
     memory_only: bool,
     /// Also record which PyTorch op reads which one's output, for the critical path. This uses PyTorch's Execution

@@ -145,7 +145,7 @@ impl RecordedProcess {
         }
         let earlier_failure = if capture::has_failure(&latest) { None } else { self.failure_recording() };
         if !capture::has_whole_peak(&latest)
-            && !capture::has_failure(&latest)
+            && !capture::has_fatal_failure(&latest)
             && let Some(around_peak) = self.peak_recording()
         {
             return Some(ProcessRecordings { latest: around_peak, earlier_failure, end: Some(latest) });

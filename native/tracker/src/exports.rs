@@ -97,8 +97,8 @@ unsafe extern "C" fn highwater_set_weights(addresses: *const usize, count: usize
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn highwater_open_window(max_events: u64) {
-    window::open(max_events);
+extern "C" fn highwater_open_window(max_events: u64, events_per_op: u64) {
+    window::open(max_events, events_per_op);
 }
 
 #[unsafe(no_mangle)]

@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 static EVENT_COUNT: AtomicU64 = AtomicU64::new(0);
 static MAX_EVENTS: AtomicU64 = AtomicU64::new(0);
+/// How many events an op counts as.
+static EVENTS_PER_OP: AtomicU64 = AtomicU64::new(1);
 /// When the window became full, or 0.
 static FULL_AT_NS: AtomicU64 = AtomicU64::new(0);
 
@@ -40,7 +42,7 @@ pub(crate) struct FirstCall {
     pub(crate) module: u32,
 }
 
-pub(crate) fn open(max_events: u64) {
+pub(crate) fn open(max_events: u64, events_per_op: u64) {
     let mut tracker = tracker::lock();
     let now_ns = tracker.now_ns();
     for device in tracker.devices.values_mut() {
@@ -50,6 +52,7 @@ pub(crate) fn open(max_events: u64) {
     EVENT_COUNT.store(0, Ordering::SeqCst);
     FULL_AT_NS.store(0, Ordering::SeqCst);
     MAX_EVENTS.store(max_events, Ordering::SeqCst);
+    EVENTS_PER_OP.store(events_per_op, Ordering::SeqCst);
     IS_WINDOW_THREAD.set(true);
     IS_OPEN.store(true, Ordering::SeqCst);
 }
@@ -80,6 +83,12 @@ pub(crate) fn event_count() -> u64 {
 
 pub(crate) fn full_at_ns() -> u64 {
     FULL_AT_NS.load(Ordering::SeqCst)
+}
+
+pub(crate) fn count_op() {
+    for _ in 0..EVENTS_PER_OP.load(Ordering::Relaxed) {
+        count_event();
+    }
 }
 
 /// Counts something that the profiler keeps. The caller must not hold the tracker's lock.

@@ -88,7 +88,8 @@ class BucketReducer:
     DDP accepts only one hook, so one that the program registers later is called from this one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, group: Any) -> None:
+        self.group = group
         self.program_hook: Callable[[Any], Any] | None = None
 
     def register_program_hook(self, state: Any, hook: Callable[[Any, Any], Any]) -> None:
@@ -98,13 +99,15 @@ class BucketReducer:
     def reduce(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         if self.program_hook is not None:
             return self.program_hook(bucket)
+        # This moves nothing, but it counts among the step's collectives.
+        self.group.allreduce([bucket.buffer()])
         return finished_future(bucket.buffer())
 
 
 def init_ddp(initialize: Callable[..., None], ddp: Any, *arguments: Any, **keywords: Any) -> None:
     initialize(ddp, *arguments, **keywords)
     if not getattr(ddp, "_comm_hooks", None):
-        reducer = BucketReducer()
+        reducer = BucketReducer(ddp.process_group)
         ddp.register_comm_hook(reducer, BucketReducer.reduce)
         ddp.register_comm_hook = reducer.register_program_hook
 

@@ -15,6 +15,7 @@ import torch._guards
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
 
 from ..imports import when_imported
+from ..pytorch.profiler_state import is_in_backward
 from . import host_weights
 from .assumptions import current_line
 from .calls import Call
@@ -29,8 +30,6 @@ PROPERTIES = {"__get__", "__set__", "size", "dim", "numel", "stride", "data_ptr"
 # These give the program values as Python objects. `item`, `bool` and the like go through a kernel in `kernels.py`.
 READERS = {"tolist", "equal", "allclose", "__contains__", "__repr__"}
 
-# PyTorch's id for the backward pass of a thread that is in none.
-NO_GRAPH_TASK = -1
 CONSTANT_FOLDING_MODULE = "torch._inductor.fx_passes.joint_graph"
 
 
@@ -119,7 +118,7 @@ def install(values: DeviceValues, weights: HostWeights, recorder: DryRunRecorder
 
     def run_backward(run_engine: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         # A mode is off while it handles a call such as `backward`, but checkpointed blocks run again inside that call.
-        is_nested = torch._C._current_graph_task_id() != NO_GRAPH_TASK
+        is_nested = is_in_backward()
         with mode.paused(), mode:
             result = run_engine(*arguments, **keywords)
         if not is_nested and keywords.get("accumulate_grad"):

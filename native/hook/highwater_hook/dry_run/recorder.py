@@ -20,6 +20,7 @@ from ..session import Session, WindowlessRecorder
 from . import settings
 from .history import MAX_ENTRIES, AllocatorHistory
 from .patching import wrap
+from .step_profiler import StepProfiler
 
 # Saving is slow for a large model, and a dry run seldom lasts this long.
 SAVE_EVERY_SECONDS = 120
@@ -35,8 +36,14 @@ class DryRunRecorder(WindowlessRecorder):
         self.history = AllocatorHistory()
         self.virtual_gpu = ctypes.CDLL("libcuda.so.1")
         self.notes = DryRunNotes(
-            gpus=settings.GPU_COUNT, steps=0, stopped_for=None, cudnn_workspace_bytes=0, rnn_reserve_bytes=0
+            gpus=settings.GPU_COUNT,
+            steps=0,
+            stopped_for=None,
+            cudnn_workspace_bytes=0,
+            rnn_reserve_bytes=0,
+            step_calls=None,
         )
+        self.step_profiler = StepProfiler(session, self.tracker, self.notes)
         self.has_optimizer = False
         # With several optimizers, the first to step marks the steps.
         self.main_optimizer: weakref.ref[Any] | None = None
@@ -97,6 +104,7 @@ class DryRunRecorder(WindowlessRecorder):
             self.forward_hook.remove()
             self.forward_hook = None
             self.label_all_tensors()
+            self.step_profiler.on_first_forward()
 
     def on_pass(self, model: Any) -> None:
         """Names the modules of a model that is called for the first time."""
@@ -112,7 +120,9 @@ class DryRunRecorder(WindowlessRecorder):
 
     def on_backward_end(self) -> None:
         """A program that updates its weights by hand has no optimizer, so its backward passes are its steps."""
-        if not self.has_optimizer:
+        if self.has_optimizer:
+            self.step_profiler.on_backward_end()
+        else:
             self.end_step()
 
     def end_step(self) -> None:
@@ -121,6 +131,8 @@ class DryRunRecorder(WindowlessRecorder):
             return
         self.session.notes.add_step((self.step_began_ns, time.time_ns()))
         self.notes["steps"] += 1
+        with self.session.catching_faults():
+            self.step_profiler.on_step_end()
         if self.notes["steps"] == settings.MAX_STEPS:
             self.end_program("steps")
 
@@ -129,6 +141,7 @@ class DryRunRecorder(WindowlessRecorder):
         else:
             self.labeller.label_gradients()
             self.save_first_failure()
+        self.step_profiler.on_step_start()
         self.step_began_ns = time.time_ns()
 
     # What is noted about it.
@@ -165,6 +178,8 @@ class DryRunRecorder(WindowlessRecorder):
     # The rest of the session's `Recorder` protocol.
 
     def stop(self) -> None:
+        with self.session.catching_faults():
+            self.step_profiler.on_program_end()
         if torch.cuda.is_initialized():
             self.notes["cudnn_workspace_bytes"] = self.read_estimate("highwater_cudnn_workspace_bytes")
             self.notes["rnn_reserve_bytes"] = self.read_estimate("highwater_cudnn_rnn_reserve_bytes")
@@ -174,4 +189,4 @@ class DryRunRecorder(WindowlessRecorder):
         self.labeller.names.by_id.clear()
 
     def abandon(self) -> None:
-        pass
+        self.step_profiler.abandon()

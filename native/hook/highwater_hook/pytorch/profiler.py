@@ -20,6 +20,8 @@ from .tracker import Tracker
 # Ops, allocations and Python calls all count. When the profiler stops, each takes up to about 2 kB of memory, and
 # 0.6 kB in its file.
 MAX_EVENTS = 200_000
+# An op takes up to this many times as much if its shapes are recorded.
+EVENTS_PER_SHAPED_OP = 2
 # The level of PyTorch's C++ log at which only errors are printed.
 LOG_ERRORS_ONLY = 2
 
@@ -51,9 +53,16 @@ class ProfilerWindow:
     """Profiles the main thread from its creation until `close`. A detailed window also has Python's calls."""
 
     def __init__(
-        self, session: Session, tracker: Tracker | None, seconds: float, is_detailed: bool, was_asked_for: bool
+        self,
+        session: Session,
+        tracker: Tracker | None,
+        seconds: float,
+        is_detailed: bool,
+        has_shapes: bool,
+        was_asked_for: bool,
     ) -> None:
         self.session = session
+        self.has_shapes = has_shapes
         self.tracker = tracker
         self.notes = session.add_window(has_stacks=is_detailed, was_asked_for=was_asked_for)
         self.folder = session.folder_of(self.notes)
@@ -65,6 +74,7 @@ class ProfilerWindow:
         self.profile: Any = torch.autograd.profiler.profile(
             use_kineto=True,
             profile_memory=True,
+            record_shapes=has_shapes,
             with_stack=traces_python,
             use_device="cuda" if torch.cuda.is_initialized() else None,
         )
@@ -79,7 +89,7 @@ class ProfilerWindow:
         self.profile._start_trace()
         self.python_tracer = sys.getprofile() if traces_python else None
         if tracker is not None:
-            tracker.open_window(MAX_EVENTS)
+            tracker.open_window(MAX_EVENTS, EVENTS_PER_SHAPED_OP if has_shapes else 1)
         self.deadline = time.monotonic() + seconds
 
     def full_at_ns(self) -> int | None:

@@ -17,6 +17,7 @@ from .compiler import compiler_off, never_compile_hook
 from .labels import Labeller
 from .leaks import LeakWatch
 from .names import has_parameters
+from .profiler_state import silence_kineto
 from .steps import StepFinder, StepKind
 from .tensors import find_instances
 from .tracker import Tracker, TrackerUnavailable
@@ -27,8 +28,6 @@ MIB = 1 << 20
 FULLY_LABELLED_STEPS = 3
 # A forked child that calls no model is recorded only if it has allocated this much.
 FORKED_WORK_BYTES = MIB
-# This is above all of Kineto's log levels. It would otherwise log into the program's output.
-KINETO_SILENT = "6"
 
 FAKE_TENSORS = (
     "The program ran on fake tensors, which take no memory, so there is no peak to record. To see what it would need on "
@@ -47,7 +46,7 @@ def is_fake_mode() -> bool:
 
 class PytorchRecorder:
     def __init__(self, session: Session) -> None:
-        os.environ.setdefault("KINETO_LOG_LEVEL", KINETO_SILENT)
+        silence_kineto()
         self.session = session
         self.tracker = self.start_tracker()
         self.labeller = Labeller(session, self.tracker)
@@ -118,6 +117,7 @@ class PytorchRecorder:
         self.session.watch_calls(torch.autograd.profiler, "_prepare_profiler", before=on_profiler)
         self.session.watch_calls(torch.autograd.profiler, "_enable_profiler", before=on_profiler)
         self.session.watch_calls(torch.profiler.profiler, "_add_execution_trace_observer", before=on_profiler)
+        self.session.watch_calls(torch.utils, "swap_tensors", before=self.on_tensor_swap)
 
     # What the program does.
 
@@ -193,6 +193,9 @@ class PytorchRecorder:
         if leaks is not None and (is_window_step or kind == "later"):
             run_untraced(lambda: leaks.on_step(kind, number))
         self.save_gpu_peak()
+
+    def on_tensor_swap(self) -> None:
+        self.windows.on_tensor_swap(self.has_worked)
 
     def expects_training(self) -> bool:
         return torch.is_grad_enabled() and bool(self.labeller.live_optimizers())

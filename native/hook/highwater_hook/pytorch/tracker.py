@@ -103,7 +103,7 @@ class Tracker:
         library.highwater_window_modules.restype = ctypes.py_object
         library.highwater_name_module.argtypes = (ctypes.c_size_t, ctypes.c_char_p)
         library.highwater_set_weights.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-        library.highwater_open_window.argtypes = (ctypes.c_uint64,)
+        library.highwater_open_window.argtypes = (ctypes.c_uint64, ctypes.c_uint64)
 
     def check_stack(self, settings: TrackerSettings) -> None:
         frame = sys._getframe()
@@ -139,8 +139,8 @@ class Tracker:
     def set_weights(self, addresses: list[int]) -> None:
         self.library.highwater_set_weights((ctypes.c_size_t * len(addresses))(*addresses), len(addresses))
 
-    def open_window(self, max_events: int) -> None:
-        self.library.highwater_open_window(max_events)
+    def open_window(self, max_events: int, events_per_op: int = 1) -> None:
+        self.library.highwater_open_window(max_events, events_per_op)
 
     def close_window(self) -> dict[str, list[str]]:
         """Returns, for each class, the names of its modules that ran, in the order of their first calls."""

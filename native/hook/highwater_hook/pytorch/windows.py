@@ -16,10 +16,9 @@ from ..settings import IS_MEMORY_ONLY, LONGEST_WINDOW_SECONDS, SKIPPED_STEPS, WI
 from . import devices
 from .labels import Labeller
 from .profiler import ProfilerWindow
+from .profiler_state import is_in_backward
 from .tracker import Tracker
 
-# PyTorch's id for the backward pass of a thread that is in none.
-NO_GRAPH_TASK = -1
 # About the most that a window's files take.
 WINDOW_BYTES = 120_000_000
 
@@ -31,6 +30,10 @@ GPU_NOT_STARTED = (
     "No times were recorded, because the program never started CUDA, and PyTorch's profiler would have. To get them, "
     "call torch.cuda.is_available() at the start."
 )
+SWAPS_TENSORS = (
+    "Ops were profiled without their shapes, so their FLOPs are unknown. The program calls torch.utils.swap_tensors, "
+    "which fails while PyTorch records shapes."
+)
 FORKED = "No times were recorded, because PyTorch's profiler is not safe in a forked process."
 
 
@@ -40,8 +43,7 @@ def is_main_thread() -> bool:
 
 def can_switch_profiler() -> bool:
     """Whether no backward pass, compilation or graph capture is under way on this thread."""
-    is_in_backward = torch._C._current_graph_task_id() != NO_GRAPH_TASK
-    return not is_in_backward and not torch.compiler.is_compiling() and not devices.is_capturing_graph()
+    return not is_in_backward() and not torch.compiler.is_compiling() and not devices.is_capturing_graph()
 
 
 class WindowSchedule:
@@ -53,6 +55,7 @@ class WindowSchedule:
         self.was_imported_on_main_thread = is_main_thread()
         self.is_stopped = IS_MEMORY_ONLY
         self.is_state_requested = False
+        self.may_record_shapes = True
         # True from the end of the skipped steps until their window has been opened.
         self.is_step_window_due = False
         # Why the window for the steps could not be opened, if it could not.
@@ -105,6 +108,16 @@ class WindowSchedule:
         self.is_step_window_due = False
         self.close()
 
+    def on_tensor_swap(self, has_worked: bool) -> None:
+        """A profiler that records shapes has a weak reference to each input, and PyTorch refuses to swap such a tensor."""
+        # Loading a model may swap its weights, and that says nothing about its steps.
+        if has_worked:
+            self.may_record_shapes = False
+        window = self.window
+        if window is not None and window.has_shapes and is_main_thread() and can_switch_profiler():
+            self.is_step_window_due = not window.notes["steps"]
+            self.close()
+
     def find_obstacle(self) -> str | None:
         if self.session.is_forked:
             return FORKED
@@ -116,7 +129,12 @@ class WindowSchedule:
     def open(self, seconds: float, is_detailed: bool) -> None:
         self.close()
         if not self.is_stopped and self.session.has_room_for(WINDOW_BYTES):
-            self.window = ProfilerWindow(self.session, self.tracker, seconds, is_detailed, self.is_state_requested)
+            has_shapes = is_detailed and self.may_record_shapes
+            if is_detailed and not has_shapes:
+                self.session.warn("no-shapes", SWAPS_TENSORS)
+            self.window = ProfilerWindow(
+                self.session, self.tracker, seconds, is_detailed, has_shapes, self.is_state_requested
+            )
         self.is_state_requested = False
 
     @handlers_deferred()

@@ -55,6 +55,6 @@ hooks! { original;
     c"_ZN2at14RecordFunctionD1Ev" => fn on_range_destroyed(range: usize) {
         original(range);
         forget_outlasting(range);
-        window::count_event();
+        window::count_op();
     }
 }

@@ -12,6 +12,10 @@ def use_unusual_tensors():
     jagged = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(4, 3)], layout=torch.jagged)
     kept.extend([sparse, nested, jagged, torch.eye(4).to_sparse()])
     print((sparse @ torch.ones(4, 2)).sum(), (nested * 2).unbind()[1].sum(), (jagged + 1).values().sum())
+    # PyTorch refuses this while its profiler has the shape of either tensor. By now the window has one whole step.
+    if len(kept) >= 16:
+        first, second = torch.ones(2) + 1, torch.ones(3)
+        print(first.sum(), torch.utils.swap_tensors(first, second), first.sum())
 
 
 class Watched(torch.nn.Parameter):
