@@ -88,6 +88,8 @@ pub struct Recording {
     pub(crate) pytorch_settings: Option<PytorchSettings>,
     /// The process's number in a job of several.
     pub(crate) rank: Option<u32>,
+    /// How many processes that job has, if the source tells.
+    pub(crate) world_size: Option<u32>,
     /// The operating system's id for the process.
     pub(crate) process_id: Option<i64>,
     /// The moment that all times count from, if the source has a wall clock.
@@ -140,6 +142,7 @@ impl Recording {
             allocator: format.allocator(),
             pytorch_settings: None,
             rank: None,
+            world_size: None,
             process_id: None,
             origin_unix_ns: None,
             dry_run: None,

@@ -20,6 +20,9 @@ const MAX_MISSING_RANKS: usize = 100;
 pub struct Job {
     /// The ranks that have a recording, in order.
     pub ranks: Vec<Rank>,
+    /// How many ranks the job has, if a recording tells.
+    #[serde(default)]
+    pub world_size: Option<u32>,
     /// The ranks below the highest that have no recording, up to a hundred of them.
     pub missing_ranks: Vec<u32>,
     /// The peak, over the ranks that record memory.
@@ -58,6 +61,8 @@ pub struct Rank {
     /// How long it waits in collectives for the last rank to arrive, in a typical step. Only a [`Job`] can tell this.
     #[serde(default)]
     pub waiting_ns: Option<u64>,
+    #[serde(skip)]
+    world_size: Option<u32>,
     #[serde(skip)]
     series: Vec<CollectiveSeries>,
 }
@@ -107,6 +112,7 @@ impl Rank {
             step_ns: steps.map(|steps| steps.median_ns),
             communication_ns: communication.map(|communication| communication.step_ns),
             waiting_ns: None,
+            world_size: report.world_size,
             series: communication.map(|communication| communication.series.clone()).unwrap_or_default(),
         })
     }
@@ -119,6 +125,7 @@ impl Rank {
         }
         self.step_ns = self.step_ns.or(other.step_ns);
         self.communication_ns = self.communication_ns.or(other.communication_ns);
+        self.world_size = self.world_size.or(other.world_size);
         if self.series.is_empty() {
             self.series = other.series;
         }
@@ -152,6 +159,7 @@ impl Job {
         let step_ns = Spread::of(&ranks, |rank| rank.step_ns);
         let communication_ns = Spread::of(&ranks, |rank| rank.communication_ns);
         Some(Self {
+            world_size: ranks.iter().filter_map(|rank| rank.world_size).max(),
             missing_ranks,
             peak_bytes: Spread::of(&ranks, |rank| rank.peak_bytes),
             step_ns,

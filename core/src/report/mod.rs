@@ -68,6 +68,9 @@ pub struct Report {
     pub format: Format,
     /// The process's number in a job of several.
     pub rank: Option<u32>,
+    /// How many processes that job has, if the source tells.
+    #[serde(default)]
+    pub world_size: Option<u32>,
     /// When its times count from, if the source has a wall clock.
     pub origin_unix_ns: Option<u64>,
     /// What is wrong, the most important first.
@@ -114,6 +117,7 @@ impl Report {
             file: recording.file.clone(),
             format: recording.format,
             rank: recording.rank,
+            world_size: recording.world_size,
             origin_unix_ns: recording.origin_unix_ns,
             warnings,
             findings: findings::findings(recording, &memory, &time),

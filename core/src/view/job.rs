@@ -3,16 +3,24 @@
 use super::{Fact, Unit};
 use crate::Basis;
 use crate::report::{Job, Rank, Spread};
-use crate::units::{format_bytes, format_ns, format_percent};
+use crate::units::{format_bytes, format_ns, format_percent, format_plural};
 use std::cmp::Reverse;
+
+pub fn title(job: &Job) -> String {
+    let recorded = job.ranks.len() as u64;
+    match job.world_size.map(u64::from) {
+        Some(all) if all > recorded => format!("A job of {}, of which {recorded} are here", format_plural(all, "rank")),
+        _ => format!("A job of {}", format_plural(recorded, "rank")),
+    }
+}
 
 pub fn facts(job: &Job) -> Vec<Fact> {
     let mut facts = Vec::new();
     if let Some(peaks) = job.peak_bytes {
-        facts.push(Fact::new("Peak", describe_spread(peaks, Unit::Bytes)));
+        facts.push(Fact::new("Peak", describe_spread(peaks, Unit::Bytes, job.ranks.len())));
     }
     if let Some(steps) = job.step_ns {
-        facts.push(Fact::new("Step", describe_spread(steps, Unit::Ns)));
+        facts.push(Fact::new("Step", describe_spread(steps, Unit::Ns, job.ranks.len())));
     }
     if let Some(first) = job.ranks.iter().find(|rank| Some(rank.rank) == job.runs_out_first) {
         facts.push(Fact::new("Runs out first", describe_first_to_run_out(job, first)));
@@ -49,14 +57,14 @@ pub fn notable_ranks(job: &Job, count: usize) -> Vec<&Rank> {
     ranks
 }
 
-fn describe_spread(spread: Spread, unit: Unit) -> String {
+fn describe_spread(spread: Spread, unit: Unit, rank_count: usize) -> String {
     let most = unit.format(spread.most);
     if spread.least == spread.most {
         return format!("{most} on each rank");
     }
     let least = unit.format(spread.least);
-    let median = unit.format(spread.median);
-    format!("{least} (rank {}) to {most} (rank {}), median {median}", spread.least_rank, spread.most_rank)
+    let range = format!("{least} (rank {}) to {most} (rank {})", spread.least_rank, spread.most_rank);
+    if rank_count > 2 { format!("{range}, median {}", unit.format(spread.median)) } else { range }
 }
 
 fn describe_first_to_run_out(job: &Job, first: &Rank) -> String {

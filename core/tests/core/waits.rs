@@ -4,6 +4,7 @@ use crate::support::{assert_says, report};
 use crate::time::{MS, host_span, launched, overview, step};
 use crate::traces::{span, trace};
 use highwater_core::report::{FindingKind, IdleCause, Report, Reports};
+use highwater_core::view;
 use serde_json::{Value, json};
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -130,11 +131,29 @@ fn each_collective_waits_for_the_rank_whose_run_is_shortest() {
         for (position, run_ms) in (0..).zip(runs_ms) {
             events.extend(launched("ncclKernel_AllReduce", position * 20, position * 20, *run_ms));
         }
-        report(json!({"distributedInfo": {"rank": number}, "traceEvents": events}).to_string())
+        report(json!({"distributedInfo": {"rank": number, "world_size": 128}, "traceEvents": events}).to_string())
     };
     let job = Reports::from_iter([rank(0, &[10, 3]), rank(1, &[2, 7])]).job.unwrap();
+    assert_eq!(view::job::title(&job), "A job of 128 ranks, of which 2 are here");
     let wait = job.collective_wait.unwrap();
     assert_eq!((wait.count, wait.total_ns, wait.waiting_ns), (2, 11 * MS, 6 * MS));
     assert!(job.ranks.iter().map(|rank| rank.waiting_ns).eq([Some(8 * MS), Some(4 * MS)]));
     assert_eq!(Reports::from_iter([rank(0, &[10, 3]), rank(1, &[2])]).job.unwrap().collective_wait, None);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_bus_bandwidth_counts_what_each_rank_must_send() {
+    let collective = |name: &str, input_count: u64, start_us: u64, duration_us: u64| {
+        let args = json!({
+            "correlation": 1, "Collective name": name, "dtype": "Float", "Group size": 4,
+            "In msg nelems": input_count, "Out msg nelems": 1_000_000,
+        });
+        span("kernel", "ncclDevKernel_Generic", [7, start_us, duration_us], args)
+    };
+    let events = [collective("allreduce", 1_000_000, 0, 2000), collective("_allgather_base", 250_000, 2000, 1000)];
+    let collectives = report(trace(&events)).time.communication.unwrap().collectives;
+    let rates: Vec<_> =
+        collectives.iter().map(|one| (&*one.name, one.bytes_per_second, one.bus_bytes_per_second)).collect();
+    let gigabytes = |count: u64| Some(count * 1_000_000_000);
+    assert_eq!(rates, [("all-reduce", gigabytes(2), gigabytes(3)), ("all-gather", gigabytes(4), gigabytes(3))]);
 }

@@ -10,7 +10,7 @@ const FACT_NAME_WIDTH: usize = 16;
 
 pub(crate) fn job(job: &Job, rows: Option<usize>) -> String {
     let mut screen = Screen::new();
-    screen.line(&format!("A job of {}", format_plural(job.ranks.len() as u64, "rank")));
+    screen.line(&view::job::title(job));
     for fact in view::job::facts(job) {
         screen.fact(&fact, FACT_NAME_WIDTH);
     }

@@ -99,16 +99,23 @@ fn python_callers<'a>(recording: &'a Recording, syncs: &[SyncWait]) -> Vec<Optio
 
 /// The calls outside the framework during which a sync begins, each before those that it makes.
 fn calls_around_syncs<'a>(recording: &'a Recording, syncs: &[SyncWait]) -> Vec<PythonCall<'a>> {
+    let mut locations_by_name = HashMap::new();
     let mut calls = Vec::new();
     for span in recording.spans.iter().filter(|span| span.kind == SpanKind::Python) {
         let next = syncs.partition_point(|sync| sync.span.start_ns < span.start_ns);
         if syncs.get(next).is_some_and(|sync| sync.span.start_ns < span.end_ns())
-            && let Some((file, line)) = python::location_of_call(&recording.strings[span.name])
-            && author_of_frame(file, line).is_some_and(|author| author != CodeAuthor::Runtime)
+            && let Some((file, line)) = *locations_by_name
+                .entry(span.name)
+                .or_insert_with(|| location_outside_framework(&recording.strings[span.name]))
         {
             calls.push(PythonCall { span, file, line });
         }
     }
     calls.sort_by_key(|call| (call.span.start_ns, Reverse(call.span.duration_ns)));
     calls
+}
+
+fn location_outside_framework(call: &str) -> Option<(&str, u32)> {
+    let (file, line) = python::location_of_call(call)?;
+    if author_of_frame(file, line)? == CodeAuthor::Runtime { None } else { Some((file, line)) }
 }

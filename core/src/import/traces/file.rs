@@ -17,6 +17,7 @@ pub(super) struct TraceFile {
     is_bare_array: bool,
     process_id: Option<i64>,
     rank: Option<u32>,
+    world_size: Option<u32>,
     /// The moment that newer profiles count their times from.
     base_unix_ns: u64,
     gpus: Vec<Gpu>,
@@ -94,12 +95,11 @@ impl TraceFile {
 
     fn read_rank(&mut self, json: &mut Scanner) -> ScanResult<()> {
         json.fields(|key, json| {
-            let value = json.value()?;
-            if key == b"rank"
-                && let Some(number) = json::integer(value)
-                && let Ok(rank) = u32::try_from(number)
-            {
-                self.rank = Some(rank);
+            let number = json::integer(json.value()?).and_then(|number| u32::try_from(number).ok());
+            match key {
+                b"rank" => self.rank = number.or(self.rank),
+                b"world_size" => self.world_size = number.or(self.world_size),
+                _ => {}
             }
             Ok(())
         })
@@ -135,6 +135,7 @@ impl TraceFile {
         };
 
         recording.rank = self.rank;
+        recording.world_size = self.world_size;
         if let Some(origin_ns) = recording.origin_unix_ns {
             recording.origin_unix_ns = origin_ns.checked_add(self.base_unix_ns);
         }

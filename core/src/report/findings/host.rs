@@ -71,7 +71,7 @@ impl StepBudget {
         match self.unprofiled_ns {
             Some(step_ns) => format!(" The profiler slows the host: without it, a step takes {}.", format_ns(step_ns)),
             None if unprofiled_step_ns(recording).is_some() => String::new(),
-            None => " A profiler slows the host, above all with stacks, so the real loss is smaller.".to_owned(),
+            None => " A profiler slows the host, above all with stacks, so the real loss may be smaller.".to_owned(),
         }
     }
 }
