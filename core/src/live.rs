@@ -2,11 +2,12 @@
 #![allow(missing_docs)]
 
 use crate::alloc::{Block, OutOfMemory, Region};
+use crate::cost::work::{self, NodeOutputs};
 use crate::graph::{Graph, NodeId};
 use crate::recording::tuning::Tuning;
 use crate::recording::{
     Allocation, AllocatorKind, Annotation, DeviceIndex, Execution, Framework, RecordedStep, Recording,
-    RecordingBuilder, Segment, Span, SpanId, SpanKind, WarningKind,
+    RecordingBuilder, Segment, Span, SpanId, SpanKind, WarningKind, WorkloadId,
 };
 use crate::storage::ChunkWriter;
 use crate::strings::Symbol;
@@ -24,6 +25,7 @@ pub struct RunLog {
     builder: RecordingBuilder,
     /// Each node's op.
     ops: Vec<Symbol>,
+    outputs: NodeOutputs,
     /// The name of the GPU, if the run has one.
     gpu: Option<Symbol>,
     current_step: Option<RecordedStep>,
@@ -47,8 +49,9 @@ impl RunLog {
         recording.framework = Some(Framework::Highwater);
         recording.allocator = Some(AllocatorKind::Highwater);
         let ops = graph.iter().map(|(_, node)| recording.strings.intern(node.op)).collect();
+        let outputs = NodeOutputs::declared_in(&graph);
         recording.graph = Some(graph);
-        Self { builder, ops, gpu, current_step: None, writer: ChunkWriter::default() }
+        Self { builder, ops, outputs, gpu, current_step: None, writer: ChunkWriter::default() }
     }
 
     pub fn warn(&mut self, kind: WarningKind, message: &str) {
@@ -89,7 +92,16 @@ impl RunLog {
 
     /// Logs a node that was computed once, before the first step. It takes no time in any step.
     pub fn folded(&mut self, node: NodeId, execution: Execution) {
+        self.outputs.observe(node, &execution.outputs);
         self.builder.recording.executions.push((node, execution));
+    }
+
+    fn assign_workload(&mut self, node: NodeId, execution: &mut Execution) -> Option<WorkloadId> {
+        self.outputs.observe(node, &execution.outputs);
+        let Recording { graph, strings, workloads, .. } = &mut self.builder.recording;
+        let workload = self.outputs.workload(graph.as_ref()?, node, strings, workloads);
+        work::assign(execution, workload, workloads);
+        workload
     }
 
     pub fn tuned(&mut self, tuning: Tuning) {
@@ -102,7 +114,8 @@ impl RunLog {
 
     /// A node with work on a GPU costs what that work took. Any other node costs its time on the host.
     pub fn executed(&mut self, node: NodeId, mut execution: Execution, host_ns: Range<u64>, work: Option<GpuWork>) {
-        let host_span = self.span(SpanKind::Op, self.ops[node.index()], host_ns);
+        let workload = self.assign_workload(node, &mut execution);
+        let host_span = Span { workload, ..self.span(SpanKind::Op, self.ops[node.index()], host_ns) };
         let host_span_id = SpanId::from_index(self.builder.recording.spans.len());
         self.builder.recording.spans.push(host_span);
 

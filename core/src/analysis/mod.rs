@@ -4,6 +4,7 @@ pub(crate) mod address_map;
 mod cache;
 pub(crate) mod callers;
 mod closures;
+pub(crate) mod compilations;
 pub(crate) mod contexts;
 mod groups;
 pub(crate) mod holders;

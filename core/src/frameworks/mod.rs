@@ -3,6 +3,7 @@
 //! A Chrome trace or an XLA profile does not say which framework wrote it. The functions in this file therefore match
 //! a name against every framework's tables.
 
+pub(crate) mod compilers;
 pub(crate) mod gpu_libraries;
 pub(crate) mod kernel_kinds;
 pub(crate) mod kernel_names;

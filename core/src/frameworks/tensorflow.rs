@@ -125,3 +125,10 @@ impl TracerList {
 pub(crate) fn is_host_tracer(device: &str) -> bool {
     device.starts_with("/host:")
 }
+
+/// The op of which this one is a later version or a rewritten form, as `MatMul` is for `_MklNativeFusedMatMul`.
+pub(crate) fn plain_op(op: &str) -> &str {
+    let name = op.trim_start_matches('_').trim_start_matches("Mkl").trim_start_matches("Native");
+    let unnumbered = name.trim_end_matches(|last: char| last.is_ascii_digit());
+    unnumbered.strip_suffix('V').unwrap_or(name)
+}

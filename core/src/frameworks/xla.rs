@@ -1,6 +1,8 @@
 //! What the names in an XLA program mean. JAX wraps a scope's name in those of its transformations, as in
 //! `transpose(jvp(Dense_0))`.
 
+use crate::tensor::DataType;
+
 pub(super) const JAX_PACKAGE: &str = "jax";
 
 /// The two halves of an asynchronous copy.
@@ -152,4 +154,49 @@ pub(crate) fn is_host_color(color: i64) -> bool {
 /// Whether an instruction runs other computations as steps of their own, as a fusion does not.
 pub(crate) fn is_control_flow(opcode: &str) -> bool {
     matches!(opcode, "while" | "call" | "conditional" | "async-start")
+}
+
+/// An instruction is named by its kind and a number, as in `loop_add_fusion.5`.
+pub(crate) fn instruction_kind(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(kind, _)| kind)
+}
+
+/// Whether an instruction only names memory that exists already.
+pub(crate) fn moves_nothing(opcode: &str) -> bool {
+    matches!(opcode, "parameter" | "constant" | "tuple" | "get-tuple-element" | "bitcast" | "opt-barrier" | "after-all")
+}
+
+/// XLA counts transcendental functions and random numbers apart from its FLOPs, and a sequence not at all.
+const UNCOUNTED_ELEMENTWISE_OPS: &str = "acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential \
+    exponential-minus-one log log-plus-one logistic power rsqrt sine sinh sqrt tan tanh rng rng-bit-generator iota";
+
+pub(crate) fn counts_as_arithmetic(elementwise_opcode: &str) -> bool {
+    !UNCOUNTED_ELEMENTWISE_OPS.split(' ').any(|opcode| opcode == elementwise_opcode)
+}
+
+/// Whether a framework's op, such as `jit(f)/dot_general`, multiplies matrices. A TPU does that as a convolution.
+pub(crate) fn is_matrix_product(source_op: &str) -> bool {
+    let op = source_op.rsplit('/').next().unwrap_or_default();
+    ["dot_general", "MatMul", "Einsum"].iter().any(|name| op.contains(name))
+}
+
+/// The opcode that does most of a fusion's work, as far as a name such as `input_reduce_fusion` tells it.
+pub(crate) fn fusion_leader(kind: &str) -> Option<&str> {
+    if let Some(opcode) = kind.strip_prefix("wrapped_") {
+        return Some(opcode);
+    }
+    if kind.starts_with("gemm_fusion") || kind.starts_with("triton_gemm") {
+        return Some("dot");
+    }
+    let (words, _) = kind.split_once("_fusion")?;
+    let leaders = ["convolution", "dot", "reduce", "scatter", "gather"];
+    let leader = leaders.into_iter().find(|opcode| words.split('_').any(|word| word == *opcode));
+    leader.or(if words.starts_with("loop") { Some("loop_fusion") } else { words.rsplit('_').next() })
+}
+
+/// The element type that a program's text writes as `bf16` or `s32`.
+pub(crate) fn element_type(name: &str) -> Option<DataType> {
+    let prefixes = [("pred", "bool"), ("bf", "bfloat"), ("f8", "float8_"), ("f", "float"), ("s", "int"), ("u", "uint")];
+    let (short, long) = prefixes.into_iter().find(|(short, _)| name.starts_with(short))?;
+    DataType::named(&name.replacen(short, long, 1))
 }

@@ -1,5 +1,6 @@
 //! Makes one recording of two files that complement each other: one has the times, and the other the graph.
 
+use super::joined_workloads::{add_missing_workloads, copy_node_workloads};
 use crate::graph::{Graph, Node, NodeId, NodeKind, NodeRef};
 use crate::recording::{Execution, ExecutionId, ProfilerIds};
 use crate::tensor::Shape;
@@ -209,6 +210,9 @@ fn first_output_shape(node: NodeRef<'_>) -> Option<&Shape> {
 
 /// The profile gives each node its scope, time and scratch. The Execution Trace gives the edges and the outputs.
 fn add_dataflow(profile: &mut Recording, execution_trace: &Recording, matches: &Matches) {
+    let traced_workloads = copy_node_workloads(execution_trace, &mut profile.strings, &mut profile.workloads);
+    add_missing_workloads(profile, |index, _| *traced_workloads.get(matches.get(&index)?.index())?);
+    profile.workloads.of_nodes = traced_workloads;
     let Some(module_tree) = profile.graph() else { return };
     let Some(dataflow) = execution_trace.graph() else { return };
 
@@ -261,6 +265,8 @@ fn move_allocations_to_new_nodes(
 /// Gives the profile the model's graph. Nodes that ONNX Runtime made by fusing others are not in the model, so they are
 /// added without edges.
 fn add_model(profile: &mut Recording, model: &Recording, matches: &Matches) {
+    let inferred_workloads = copy_node_workloads(model, &mut profile.strings, &mut profile.workloads);
+    add_missing_workloads(profile, |_, node| *inferred_workloads.get(matches.get(&node.index())?.index())?);
     let Some(profiled_graph) = profile.graph() else { return };
     let Some(model_graph) = model.graph() else { return };
 
@@ -268,16 +274,23 @@ fn add_model(profile: &mut Recording, model: &Recording, matches: &Matches) {
     let mut new_ids = Vec::new();
     for (id, node) in profiled_graph.iter() {
         match matches.get(&id.index()) {
-            Some(model_id) => new_ids.push(*model_id),
+            Some(model_id) => {
+                node.device.clone_into(&mut nodes[model_id.index()].device);
+                new_ids.push(*model_id);
+            }
             None => {
                 new_ids.push(NodeId(nodes.len() as u32));
                 nodes.push(node.to_node());
             }
         }
     }
-    for (node, _) in &mut profile.executions {
+    // A node that did not run has no workload, since the node that it was fused into has that work.
+    let mut of_nodes = vec![None; nodes.len()];
+    for (node, execution) in &mut profile.executions {
         *node = new_ids[node.index()];
+        of_nodes[node.index()] = execution.workload;
     }
+    profile.workloads.of_nodes = of_nodes;
 
     let fused_count = new_ids.len() - matches.len();
     if fused_count > 0 {

@@ -10,6 +10,7 @@ mod highwater;
 mod importer;
 mod input;
 mod join;
+mod joined_workloads;
 mod json;
 mod limits;
 mod memory_changes;

@@ -33,6 +33,7 @@ pub use rank_waits::CollectiveWait;
 
 use crate::analysis::{self, Analysis, AnalysisCache};
 use crate::frameworks::pytorch::CPU_DEVICE;
+use crate::recording::Workload;
 use crate::recording::tuning::Tuning;
 use crate::units::format_bytes;
 use crate::{Format, Recording, Warning, WarningKind};
@@ -187,6 +188,12 @@ pub struct GraphSize {
     pub data_edges: u64,
     /// The multiply-adds of one run, for a format that tells them.
     pub macs: Option<u64>,
+    /// The FLOPs of one run of each node, elementwise ops included. A loop's body counts once.
+    #[serde(default)]
+    pub flops: Option<u64>,
+    /// The bytes that those runs must read and write.
+    #[serde(default)]
+    pub bytes_moved: Option<u64>,
     /// The bytes of the weights, for a format that tells them.
     pub parameter_bytes: Option<u64>,
     /// The peak of live activations, for a format that tells it.
@@ -208,6 +215,8 @@ impl GraphSize {
             nodes: graph.iter_ops().count() as u64,
             data_edges: graph.iter_ops().map(|(_, node)| node.inputs.len() as u64).sum(),
             macs: costs.and_then(|costs| costs.macs),
+            flops: total_of_nodes(recording, |workload| workload.flops),
+            bytes_moved: total_of_nodes(recording, |workload| workload.bytes),
             parameter_bytes: costs.and_then(|costs| costs.parameter_bytes),
             peak_activation_bytes: costs.and_then(|costs| costs.peak_activation_bytes),
             tensors: counts.map(|counts| counts.tensors),
@@ -215,4 +224,21 @@ impl GraphSize {
             storage_bytes: counts.map(|counts| counts.storage_bytes),
         })
     }
+}
+
+/// Returns `None` if a model's shapes are incomplete or the amount of any product is unknown, since the sum would then
+/// be far too low.
+fn total_of_nodes(recording: &Recording, amount: fn(&Workload) -> Option<u64>) -> Option<u64> {
+    if recording.model_costs.is_some_and(|costs| costs.macs.is_none()) && !recording.has_run() {
+        return None;
+    }
+    let mut total: u64 = 0;
+    for id in recording.workloads.of_nodes.iter().flatten() {
+        let workload = &recording.workloads[*id];
+        if amount(workload).is_none() && workload.category.is_some_and(Category::is_product) {
+            return None;
+        }
+        total = total.saturating_add(amount(workload).unwrap_or(0));
+    }
+    if total > 0 { Some(total) } else { None }
 }

@@ -1,7 +1,7 @@
 //! XLA's programs and profiles from GPUs and TPUs.
 
 use crate::support::{assert_says, fixture, report, warning_codes};
-use highwater_core::report::Report;
+use highwater_core::report::{Finding, FindingKind, Report};
 use highwater_proto::xla::buffer_assignment::heap_trace::Event as HeapEvent;
 use highwater_proto::xla::buffer_assignment::{Allocation, HeapTrace, LogicalBuffer, allocation::Assigned};
 use highwater_proto::xla::x_stat::Value::{self, BytesValue, Int64Value, StrValue};
@@ -186,4 +186,57 @@ fn a_profile_is_on_the_wall_clock() {
         environment.0.stats = environment.stats(&[("profile_start_time", Int64Value(start_ns))]);
         assert_eq!(profile([gpu, environment]).origin_unix_ns, Some(start_ns as u64 + 40));
     }
+}
+
+fn recompilation(host: Plane) -> Option<Finding> {
+    profile([host]).findings.into_iter().find(|finding| finding.kind == FindingKind::Recompilation)
+}
+
+/// A thread with four steps of 100 ns.
+fn four_steps() -> Plane {
+    let host = Plane::named("/host:CPU").line("main");
+    (0..4).fold(host, |host, step| host.event("step", [step * 100, 100], &[("step_num", Int64Value(step))]))
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn jax_recompiles_the_outermost_function_around_a_compilation() {
+    let compiling_in = |steps: &[i64]| {
+        let mut host = four_steps();
+        for step in 0..4 {
+            host = host.event("PjitFunction(train)", [step * 100, 80], &[]);
+            if steps.contains(&step) {
+                host = host.event("PjitFunction(matmul)", [step * 100 + 1, 5], &[]);
+                host = host.event("backend_compile_and_load", [step * 100 + 10, 60], &[]);
+            }
+        }
+        recompilation(host)
+    };
+    assert_eq!(compiling_in(&[0, 1]), None);
+    let finding = compiling_in(&[0, 3]).unwrap();
+    assert_says(&finding.message, "JAX recompiles train once");
+    assert_eq!(finding.cost_ns, Some(80 / 4));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn tensorflow_says_which_calls_trace_their_function() {
+    let later_calls = |mode: &str| {
+        let mut host = four_steps();
+        for step in 0..4 {
+            let mode = text(if step == 0 { "traced-nonXla" } else { mode });
+            let stats = [("tf_function_call", mode), ("tracing_count", Int64Value(step + 2))];
+            host = host.event("train", [step * 100, 80], &stats);
+        }
+        recompilation(host)
+    };
+    assert_eq!(later_calls("notTraced-nonXla"), None);
+    assert_says(later_calls("traced-nonXla").unwrap().message, "TensorFlow retraces train 3 times");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn an_instruction_without_its_program_has_the_flops_that_its_event_gives() {
+    let stats = [("hlo_category", text("loop fusion")), ("flops", Int64Value(8)), ("bytes_accessed", Int64Value(64))];
+    let name = "%fusion.1 = f32[8]{0} fusion(f32[8]{0} %x), kind=kLoop|fusion.1";
+    let report = profile([Plane::named("/device:TPU:0").line("XLA Ops").event(name, [0, 50], &stats)]);
+    let graph = report.graph.unwrap();
+    assert_eq!((graph.flops, graph.bytes_moved), (Some(8), Some(64)));
 }

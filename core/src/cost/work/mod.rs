@@ -1,17 +1,22 @@
 //! Works out what a call of an op computes, from its arguments, and the least time in which a card could do that.
 //!
-//! An importer describes a call as an [`OpCall`]. The table in [`rules`] gives the op's category and its formula.
+//! An importer describes a call as an [`OpCall`]. Where it knows the outputs too, it makes a [`NodeCall`]. The table
+//! in [`rules`] gives the op's category and its formula.
 
 mod bound;
 mod call;
+mod graph;
+mod nodes;
 mod products;
 mod rules;
 mod traffic;
 
 pub(crate) use bound::{Precision, RooflineTimes, least_ns, needed_flops};
 pub(crate) use call::{Argument, OpCall, Tensor};
+pub(crate) use graph::{NodeOutputs, assign};
+pub(crate) use nodes::NodeCall;
 
-use crate::recording::{Category, ProductSize, Strings, Workload};
+use crate::recording::{Category, ProductSize, Strings, Symbol, Workload};
 use crate::tensor::DataType;
 use rules::Formula;
 
@@ -43,19 +48,37 @@ pub(crate) fn workload(call: &OpCall, strings: &mut Strings) -> Workload {
     workload.inputs = call.tensors().map(|tensor| tensor.operand.clone()).collect();
     let Some(rule) = rules::find(call.op) else { return workload };
     workload.category = Some(rule.category);
-    if let Some(amounts) = apply(rule.formula, call) {
-        workload.flops = Some(amounts.flops);
-        workload.bytes = amounts.bytes;
-        workload.dtype = amounts.dtype;
-        workload.product = amounts.product;
-        workload.is_causal = amounts.is_causal;
-    }
-    workload
+    with_amounts(workload, apply(rule.formula, call))
+}
+
+/// The same for a node of ONNX or TensorFlow.
+pub(crate) fn node_workload(call: &NodeCall, strings: &mut Strings) -> Workload {
+    let mut workload = Workload::of_op(strings.intern(call.op));
+    workload.inputs = call.inputs.iter().flatten().cloned().collect();
+    let Some(rule) = rules::find_node(call.op) else { return workload };
+    workload.category = Some(rule.category);
+    let Formula::Node(formula) = rule.formula else { return workload };
+    with_amounts(workload, nodes::apply(formula, call))
+}
+
+/// A run of such a node of which only the op is known.
+pub(crate) fn workload_without_shapes(op: Symbol, strings: &Strings) -> Workload {
+    Workload { category: rules::find_node(&strings[op]).map(|rule| rule.category), ..Workload::of_op(op) }
+}
+
+/// The kind of work of one of XLA's opcodes, or of the target of a custom call.
+pub(crate) fn category_of_instruction(op: &str) -> Option<Category> {
+    Some(rules::find_instruction(op)?.category)
+}
+
+fn with_amounts(workload: Workload, amounts: Option<Amounts>) -> Workload {
+    let Some(Amounts { flops, bytes, dtype, product, is_causal }) = amounts else { return workload };
+    Workload { flops: Some(flops), bytes, dtype, product, is_causal, ..workload }
 }
 
 fn apply(formula: Formula, call: &OpCall) -> Option<Amounts> {
     match formula {
-        Formula::Composite | Formula::Uncounted => None,
+        Formula::Composite | Formula::Uncounted | Formula::Node(_) | Formula::Instruction => None,
         Formula::Product { left } => products::matrix_product(call, left),
         Formula::Convolution => products::convolution(call),
         Formula::ConvolutionBackward => products::convolution_backward(call),

@@ -1,10 +1,14 @@
 //! The table of ops: each one's category, and the formula for its FLOPs and bytes. A new op is one more name or line.
 
+use super::nodes::Filters::{First, Last, LastTwo};
+use super::nodes::NodeFormula::{self, Computes, Convolves, Moves, Multiplies, Picks, Views};
+use super::nodes::Slot::{Input, Output};
 use super::products::HeadLayout::{self, HeadsFirst, TokensFirst};
+use crate::frameworks::tensorflow;
 use crate::recording::Category::{self, *};
 use Formula::{
-    Assign, AttentionBackward, Composite, ConvolutionBackward, Fill, InductorKernel, Lookup, Pointwise, Predicate,
-    Product, Reads, ReadsAndRewrites, Uncounted,
+    Assign, AttentionBackward, Composite, ConvolutionBackward, Fill, InductorKernel, Instruction, Lookup, Node,
+    Pointwise, Predicate, Product, Reads, ReadsAndRewrites, Uncounted,
 };
 use hashbrown::HashMap;
 use std::sync::LazyLock;
@@ -48,6 +52,10 @@ pub(super) enum Formula {
         dim: Option<usize>,
     },
     InductorKernel,
+    /// The op is a node whose outputs are known.
+    Node(NodeFormula),
+    /// The op is one of XLA's, whose importer counts it from the instruction's own settings.
+    Instruction,
 }
 
 pub(super) struct Rule {
@@ -67,6 +75,9 @@ const ATEN: &str = "aten::";
 const SDPA: &str = "aten::_scaled_dot_product_";
 const FOREACH: &str = "aten::_foreach_";
 const FLASH_ATTENTION: &str = "flash_attn::_flash_attn_";
+/// These two are in no recording. They keep the ops apart from PyTorch's custom functions, which may have any name.
+const NODE: &str = "node::";
+const HLO: &str = "hlo::";
 const INDUCTOR: &str = "triton_";
 
 /// PyTorch's in-place ops, such as `add_`, go by the name without the underscore.
@@ -149,6 +160,85 @@ const RULES: &[Rule] = &[
     // The kernels that torch.compile generates.
     rule(INDUCTOR, "poi", Elementwise, InductorKernel),
     rule(INDUCTOR, "red per", Reduction, InductorKernel),
+
+    // The nodes of ONNX and TensorFlow, which mean the same by the names that they share.
+    rule(NODE, "MatMul Gemm FusedMatMul FusedGemm MatMulInteger MatMulIntegerToFloat", Matmul, Node(Multiplies)),
+    rule(NODE, "DynamicQuantizeMatMul QLinearMatMul QGemm MatMulNBits BatchMatMul SparseMatMul", Matmul, Node(Multiplies)),
+    rule(NODE, "Einsum LSTM GRU RNN CudnnRNN CudnnRNNBackprop LSTMBlockCell BlockLSTM MoE", Matmul, Uncounted),
+    rule(NODE, "SparseTensorDenseMatMul", Matmul, Uncounted),
+    rule(NODE, "Conv FusedConv NhwcConv NhwcFusedConv ConvInteger", Convolution, Node(Convolves(Output, Input(1), First))),
+    rule(NODE, "QLinearConv", Convolution, Node(Convolves(Output, Input(3), First))),
+    rule(NODE, "ConvTranspose", Convolution, Node(Convolves(Input(0), Input(1), First))),
+    rule(NODE, "Conv2D FusedConv2D Conv2DWithBias Conv3D", Convolution, Node(Convolves(Output, Input(1), Last))),
+    rule(NODE, "Conv2DBackpropInput Conv3DBackpropInput", Convolution, Node(Convolves(Input(2), Input(1), Last))),
+    rule(NODE, "Conv2DBackpropFilter Conv3DBackpropFilter", Convolution, Node(Convolves(Input(2), Output, Last))),
+    rule(NODE, "DepthwiseConv2dNative", Convolution, Node(Convolves(Output, Input(1), LastTwo))),
+    rule(NODE, "DepthwiseConv2dNativeBackpropInput", Convolution, Node(Convolves(Input(2), Input(1), LastTwo))),
+    rule(NODE, "DepthwiseConv2dNativeBackpropFilter", Convolution, Node(Convolves(Input(2), Output, LastTwo))),
+    rule(NODE, "Attention MultiHeadAttention GroupQueryAttention PackedAttention QAttention", Attention, Uncounted),
+    rule(NODE, "BatchNormalization LayerNormalization InstanceNormalization GroupNormalization", Normalization, Node(Computes)),
+    rule(NODE, "RMSNormalization LpNormalization GroupNorm SkipLayerNormalization", Normalization, Node(Computes)),
+    rule(NODE, "SimplifiedLayerNormalization SkipSimplifiedLayerNormalization LRN LRNGrad", Normalization, Node(Computes)),
+    rule(NODE, "FusedBatchNorm FusedBatchNormEx FusedBatchNormGrad FusedBatchNormGradEx", Normalization, Node(Computes)),
+    rule(NODE, "LayerNorm", Normalization, Node(Computes)),
+    rule(NODE, "EmbedLayerNormalization", Normalization, Uncounted),
+    rule(NODE, "Softmax LogSoftmax BiasSoftmax ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd", Reduction, Node(Computes)),
+    rule(NODE, "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp ArgMax ArgMin TopK InTopK CumSum", Reduction, Node(Computes)),
+    rule(NODE, "Cumsum MaxPool AveragePool GlobalAveragePool GlobalMaxPool MaxPoolGrad AvgPool", Reduction, Node(Computes)),
+    rule(NODE, "AvgPoolGrad MaxPool3D AvgPool3D Sum Mean Max Min Prod All Any BiasAddGrad L2Loss", Reduction, Node(Computes)),
+    rule(NODE, "Unique NonZero NonMaxSuppression SoftmaxCrossEntropyLoss", Reduction, Node(Computes)),
+    rule(NODE, "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits UnsortedSegmentSum", Reduction, Node(Computes)),
+    rule(NODE, "SegmentSum", Reduction, Node(Computes)),
+    rule(NODE, "Add AddN Sub Mul MulNoNan Div DivNoNan RealDiv FloorDiv FloorMod Mod Neg Abs Sign", Elementwise, Node(Computes)),
+    rule(NODE, "Pow Square SquaredDifference Sqrt Rsqrt Reciprocal Exp Log Log1p Erf Sin Cos Floor", Elementwise, Node(Computes)),
+    rule(NODE, "Ceil Round Maximum Minimum Clip ClipByValue Where Select Trilu BiasAdd Relu Relu6", Elementwise, Node(Computes)),
+    rule(NODE, "LeakyRelu PRelu Elu Selu Gelu FastGelu BiasGelu QuickGelu Sigmoid HardSigmoid", Elementwise, Node(Computes)),
+    rule(NODE, "HardSwish Mish Tanh Softplus ReluGrad Relu6Grad LeakyReluGrad EluGrad SigmoidGrad", Elementwise, Node(Computes)),
+    rule(NODE, "TanhGrad SqrtGrad RsqrtGrad SoftplusGrad Dropout RotaryEmbedding Equal NotEqual", Elementwise, Node(Computes)),
+    rule(NODE, "Less LessEqual LessOrEqual Greater GreaterEqual GreaterOrEqual And Or Not Xor", Elementwise, Node(Computes)),
+    rule(NODE, "LogicalAnd LogicalOr LogicalNot IsNaN IsNan IsInf IsFinite QuantizeLinear", Elementwise, Node(Computes)),
+    rule(NODE, "DequantizeLinear DynamicQuantizeLinear UnaryOpsComposition", Elementwise, Node(Computes)),
+    rule(NODE, "Cast CastLike Fill ConstantOfShape Range RandomUniform RandomUniformInt RandomNormal", Elementwise, Node(Moves)),
+    rule(NODE, "RandomStandardNormal TruncatedNormal StatelessRandomUniform StatelessRandomNormal", Elementwise, Node(Moves)),
+    rule(NODE, "ZerosLike OnesLike", Elementwise, Node(Picks)),
+    rule(NODE, "AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp", Elementwise, Uncounted),
+    rule(NODE, "Gather GatherElements GatherND GatherNd ResourceGather OneHot Resize Upsample", Indexing, Node(Picks)),
+    rule(NODE, "ResizeBilinear ResizeNearestNeighbor GridSample RoiAlign", Indexing, Node(Picks)),
+    rule(NODE, "ScatterElements ScatterND ScatterNd ScatterAdd ScatterSub ResourceScatterAdd", Indexing, Uncounted),
+    rule(NODE, "TensorScatterUpdate DynamicStitch SparseToDense ResizeBilinearGrad", Indexing, Uncounted),
+    rule(NODE, "Transpose Concat Pack Unpack Split SplitV Pad MirrorPad Tile Expand BroadcastTo Reverse", Copy, Node(Moves)),
+    rule(NODE, "DepthToSpace SpaceToDepth SpaceToBatchND BatchToSpaceND StridedSliceGrad ReorderInput", Copy, Node(Moves)),
+    rule(NODE, "ReorderOutput Memcpy MemcpyToHost MemcpyFromHost CopyToHost CopyToDevice", Copy, Node(Moves)),
+    rule(NODE, "Slice StridedSlice", Copy, Node(Picks)),
+    rule(NODE, "Assign AssignVariableOp Send Recv HostSend HostRecv Snapshot", Copy, Uncounted),
+    rule(NODE, "Reshape Flatten Squeeze Unsqueeze ExpandDims Identity IdentityN StopGradient Shape ShapeN", Copy, Node(Views)),
+    rule(NODE, "Size Rank Constant Const ReadVariableOp", Copy, Node(Views)),
+    rule(NODE, "CollectiveReduce CollectiveGather CollectiveBcastSend CollectiveBcastRecv", Communication, Uncounted),
+    rule(NODE, "CollectiveAllToAll NcclAllReduce NcclReduce NcclBroadcast HorovodAllreduce", Communication, Uncounted),
+    rule(NODE, "HorovodAllgather HorovodBroadcast AllReduce AllGather AllToAll", Communication, Uncounted),
+    rule(NODE, "Apply", Optimizer, Uncounted),
+
+    // XLA's opcodes, the beginnings of its custom calls' targets, and a TPU's names for kinds of fusion.
+    rule(HLO, "dot ragged-dot scaled-dot __cublas __triton_gemm __onednn$matmul te_gemm te_grouped_gemm", Matmul, Instruction),
+    rule(HLO, "convolution convolution_fusion output_fusion __cudnn$conv __onednn$convolution", Convolution, Instruction),
+    rule(HLO, "__cudnn$fmha te_fused_attn", Attention, Instruction),
+    rule(HLO, "batch-norm-training batch-norm-inference batch-norm-grad __cudnn$norm", Normalization, Instruction),
+    rule(HLO, "__onednn$layernorm te_norm te_layernorm te_rmsnorm", Normalization, Instruction),
+    rule(HLO, "reduce reduce-window select-and-scatter sort topk TopK __cub __onednn$softmax", Reduction, Instruction),
+    rule(HLO, "input_fusion", Reduction, Instruction),
+    rule(HLO, "add subtract multiply divide remainder negate abs sign maximum minimum clamp select", Elementwise, Instruction),
+    rule(HLO, "compare convert bitcast-convert stochastic-convert reduce-precision floor ceil", Elementwise, Instruction),
+    rule(HLO, "round-nearest-afz round-nearest-even is-finite and or xor not shift-left", Elementwise, Instruction),
+    rule(HLO, "shift-right-logical shift-right-arithmetic popcnt count-leading-zeros real imag", Elementwise, Instruction),
+    rule(HLO, "complex map iota rng rng-bit-generator exponential exponential-minus-one log", Elementwise, Instruction),
+    rule(HLO, "log-plus-one logistic power sqrt rsqrt cbrt erf sine cosine tan tanh sinh cosh asin", Elementwise, Instruction),
+    rule(HLO, "acos asinh acosh atanh atan2 loop_fusion non-fusion_elementwise cu_threefry2x32", Elementwise, Instruction),
+    rule(HLO, "hip_threefry2x32", Elementwise, Instruction),
+    rule(HLO, "gather scatter dynamic-slice dynamic-update-slice", Indexing, Instruction),
+    rule(HLO, "copy transpose reshape broadcast slice concatenate pad reverse data_formatting infeed", Copy, Instruction),
+    rule(HLO, "outfeed", Copy, Instruction),
+    rule(HLO, "all-reduce all-gather all-to-all ragged-all-to-all reduce-scatter", Communication, Instruction),
+    rule(HLO, "collective-permute collective-broadcast send recv", Communication, Instruction),
 ];
 
 static RULES_BY_OP: LazyLock<HashMap<String, &'static Rule>> = LazyLock::new(|| {
@@ -163,6 +253,24 @@ pub(super) fn find(op: &str) -> Option<&'static Rule> {
     // Inductor names a kernel after its kind and then the ops in it, as in `triton_poi_fused_add_3`.
     let name = if op.starts_with(INDUCTOR) { op.split("_fused").next()? } else { op.trim_end_matches('_') };
     RULES_BY_OP.get(name).copied()
+}
+
+pub(super) fn find_node(op: &str) -> Option<&'static Rule> {
+    let find = |name: &str| RULES_BY_OP.get(&format!("{NODE}{name}")).copied();
+    if tensorflow::is_optimizer_op(op) {
+        return find("Apply");
+    }
+    find(op).or_else(|| find(tensorflow::plain_op(op)))
+}
+
+/// The two halves of an asynchronous op go by the op's own name.
+pub(super) fn find_instruction(op: &str) -> Option<&'static Rule> {
+    let name = op.trim_end_matches("-start").trim_end_matches("-done");
+    if let Some(rule) = RULES_BY_OP.get(&format!("{HLO}{name}")) {
+        return Some(rule);
+    }
+    let begins_name = |target: &str| target.contains('_') && name.starts_with(target);
+    RULES.iter().find(|rule| rule.prefix == HLO && rule.ops.split(' ').any(begins_name))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod shape_inference;
 
 use super::error::Fault;
 use super::{Cause, ImportError, Importer, Input, Options};
+use crate::cost::work::NodeOutputs;
 use crate::graph::Graph;
 use crate::recording::{ModelCosts, levels};
 use crate::{Format, Recording};
@@ -36,7 +37,9 @@ impl Importer for OnnxImporter {
         }
         let parameter_bytes = costs::parameter_bytes(&inferred);
         recording.model_costs = Some(ModelCosts { macs: inferred.macs, parameter_bytes, peak_activation_bytes });
-        recording.graph = Some(Graph::new(inferred.nodes).expect("every input was looked up"));
+        let graph = Graph::new(inferred.nodes).expect("every input was looked up");
+        NodeOutputs::declared_in(&graph).describe_nodes(&graph, &mut recording.strings, &mut recording.workloads);
+        recording.graph = Some(graph);
         Ok(recording)
     }
 }

@@ -21,6 +21,7 @@ pub(crate) use graph_file::GraphFile;
 use super::error::Fault;
 use super::protobuf::{Fields, Text, Wire};
 use super::{Cause, Importer, Input, Options, limits};
+use crate::cost::work::{self, NodeOutputs};
 use crate::graph::{Graph, Node};
 use crate::recording::{Format, Recording, WarningKind, Warnings};
 use crate::strings::Strings;
@@ -136,7 +137,8 @@ impl RunParts {
     /// The costs come from the step stats if there are any, and otherwise from the cost graph.
     fn add_to(mut self, recording: &mut Recording) -> Result<(), Cause> {
         let mut nodes = self.take_nodes(recording)?;
-        if self.step_stats.runs.is_empty() {
+        let has_runs = !self.step_stats.runs.is_empty();
+        if !has_runs {
             recording.has_every_execution = false;
             recording.executions = cost_graph::executions(&self.cost_nodes, &nodes);
             recording.warnings.add(WarningKind::NoStepStats, || {
@@ -147,9 +149,12 @@ impl RunParts {
         } else {
             step_nodes::match_runs(&mut self.step_stats, &mut nodes, recording)?;
             recording.memory = memory::histories(&self.step_stats, &recording.strings, &mut recording.warnings)?;
-            step_timeline::add(self.step_stats, recording);
         }
         let graph = Graph::new(nodes).map_err(|error| Cause::malformed(error.to_string()))?;
+        add_workloads(&graph, &mut self.step_stats, recording);
+        if has_runs {
+            step_timeline::add(self.step_stats, recording);
+        }
         let has_ops = graph.iter_ops().next().is_some();
         recording.set_graph(if has_ops { Some(graph) } else { None });
         Ok(())
@@ -170,6 +175,32 @@ impl RunParts {
         let partition = step_nodes::partition_from_labels(&self.step_stats, &recording.strings);
         let linked = linker::link(vec![partition], &mut Warnings::default())?;
         Ok(linked.nodes)
+    }
+}
+
+/// The shapes of a run's inputs are those that their producers last gave, since a loop may change them.
+fn add_workloads(graph: &Graph, step: &mut StepStats, recording: &mut Recording) {
+    let Recording { executions, strings, workloads, .. } = recording;
+    let mut outputs = NodeOutputs::declared_in(graph);
+    for (node, execution) in executions.iter() {
+        outputs.observe(*node, &execution.outputs);
+    }
+
+    let mut runs: Vec<_> = step.runs.iter_mut().collect();
+    runs.sort_by_key(|run| run.start_ns);
+    for run in runs {
+        let workload = if let Some(node) = run.own_node() {
+            outputs.observe(node, &run.execution.outputs);
+            outputs.workload(graph, node, strings, workloads)
+        } else {
+            run.op.map(|op| workloads.intern(work::workload_without_shapes(op, strings)))
+        };
+        work::assign(&mut run.execution, workload, workloads);
+    }
+
+    outputs.describe_nodes(graph, strings, workloads);
+    for (node, execution) in executions {
+        work::assign(execution, workloads.of_node(*node), workloads);
     }
 }
 

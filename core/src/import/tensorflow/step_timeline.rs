@@ -34,7 +34,8 @@ pub(super) fn add(mut step: StepStats, recording: &mut Recording) {
                 let span = SpanId::from_index(recording.spans.len());
                 launches.insert(LaunchKey { node_name: run.node_name, start_ns }, span);
             }
-            recording.spans.push(Span::new(SpanKind::Op, op, start_ns, execution.duration_ns));
+            let span = Span::new(SpanKind::Op, op, start_ns, execution.duration_ns);
+            recording.spans.push(Span { workload: execution.workload, ..span });
         }
         // On a GPU the host only launches the work, so a node costs what its kernels took.
         if let Some(total) = kernel_totals.get(&run.node_name) {

@@ -5,17 +5,26 @@
 
 use super::MAX_SCOPE_DEPTH;
 use super::execution_trace::{ExecutionTrace, TracedNode, TracedTensor};
+use crate::cost::work;
 use crate::frameworks::pytorch;
 use crate::graph::{Graph, Node, NodeId, NodeKind, Output, Port};
-use crate::recording::{Buffer, Execution, Format, Produced, ProfilerIds, Recording, TensorCounts};
+use crate::recording::{
+    Buffer, Execution, Format, Produced, ProfilerIds, Recording, TensorCounts, Workload, Workloads,
+};
 use crate::strings::Strings;
 use hashbrown::{HashMap, HashSet};
 
 pub(super) fn recording(mut trace: ExecutionTrace, process_id: Option<i64>) -> Recording {
     trace.nodes.sort_by_key(|node| node.id);
     let mut builder = DataflowBuilder::new(&trace.strings);
+    let mut workloads = Workloads::default();
     for operator in outermost_operators(&trace) {
         builder.add_operator(&operator);
+        // The operator's node is the last, after those of the tensors that it is the first to read.
+        let workload = Some(workloads.intern(whole_workload(&operator, &trace)));
+        workloads.of_nodes.resize(builder.nodes.len() - 1, None);
+        workloads.of_nodes.push(workload);
+        work::assign(&mut builder.executions[builder.nodes.len() - 1], workload, &workloads);
     }
     Recording {
         graph: Graph::new(builder.nodes).ok(),
@@ -24,7 +33,36 @@ pub(super) fn recording(mut trace: ExecutionTrace, process_id: Option<i64>) -> R
         is_untimed: true,
         tensor_counts: Some(count_tensors(&trace.nodes)),
         process_id,
+        workloads,
+        strings: trace.strings.clone(),
         ..Recording::new(Format::ExecutionTrace)
+    }
+}
+
+/// An operator that only chooses others, as `aten::linear` does, has the work of those.
+fn whole_workload(operator: &OutermostOperator, trace: &ExecutionTrace) -> Workload {
+    let own = &trace.workloads[operator.node.workload];
+    let mut counted = HashSet::new();
+    let mut parts = Vec::new();
+    for node in std::iter::once(&operator.node).chain(&operator.inner_nodes) {
+        if counted.contains(&node.parent) {
+            counted.insert(node.id);
+        } else if work::owns_inner_work(&trace.strings[node.name]) {
+            counted.insert(node.id);
+            parts.push(&trace.workloads[node.workload]);
+        }
+    }
+    let is_product = |part: &Workload| part.category.is_some_and(|category| category.is_product());
+    let Some(&leader) = parts.iter().max_by_key(|part| (is_product(part), part.flops)) else { return own.clone() };
+    // A product's FLOPs leave out its bias and whatever else comes with it.
+    let mut arithmetic = parts.iter().filter(|part| is_product(part) == is_product(leader));
+    Workload {
+        op: own.op,
+        inputs: own.inputs.clone(),
+        category: if is_product(leader) { leader.category } else { own.category.or(leader.category) },
+        flops: arithmetic.try_fold(0, |total: u64, part| Some(total.saturating_add(part.flops?))),
+        bytes: parts.iter().filter_map(|part| part.bytes).reduce(u64::saturating_add),
+        ..leader.clone()
     }
 }
 

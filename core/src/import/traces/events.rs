@@ -116,7 +116,7 @@ impl TraceEvents {
             self.listed_stacks.insert(index, stack);
         }
         if onnx_runtime::is_node_run(event) {
-            self.node_runs.push(NodeRun::new(index, &event.args, &mut self.recording.strings));
+            self.node_runs.push(NodeRun::new(index, &event.args, &mut self.recording));
         }
         self.span_ids.push(KinetoIds::of(&event.args));
         self.recording.spans.push(span);

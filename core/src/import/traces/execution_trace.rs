@@ -1,7 +1,9 @@
 //! Reads the nodes of a PyTorch Execution Trace, in the older flat schema and in Chakra's.
 
 use super::raw_event::integer_or_zero;
+use crate::cost::work::{self, Argument, OpCall, Tensor};
 use crate::import::json::{self, ScanError, ScanResult, Scanner};
+use crate::recording::{WorkloadId, Workloads};
 use crate::strings::{Strings, Symbol};
 use crate::tensor::{DataType, Shape};
 
@@ -11,6 +13,7 @@ const MAX_LIST_DEPTH: u32 = 8;
 #[derive(Default)]
 pub(super) struct ExecutionTrace {
     pub(super) strings: Strings,
+    pub(super) workloads: Workloads,
     pub(super) nodes: Vec<TracedNode>,
 }
 
@@ -21,6 +24,7 @@ pub(super) struct TracedNode {
     pub(super) name: Symbol,
     pub(super) record_function_id: u32,
     pub(super) has_op_schema: bool,
+    pub(super) workload: WorkloadId,
     pub(super) inputs: Vec<TracedTensor>,
     pub(super) outputs: Vec<TracedTensor>,
 }
@@ -48,10 +52,13 @@ impl ExecutionTrace {
 
         let inputs = self.parse_arguments(&raw.inputs);
         let outputs = self.parse_arguments(&raw.outputs);
+        let call = OpCall { op: &json::text(raw.name), arguments: call_arguments(&raw.inputs, &inputs) };
+        let workload = work::workload(&call, &mut self.strings);
         self.nodes.push(TracedNode {
             id: integer_or_zero(raw.id),
             parent: integer_or_zero(raw.parent),
-            name: self.strings.intern(&json::text(raw.name)),
+            name: workload.op,
+            workload: self.workloads.intern(workload),
             record_function_id: integer_or_zero(raw.record_function_id) as u32,
             has_op_schema: !raw.op_schema.is_empty(),
             inputs,
@@ -120,6 +127,33 @@ impl ExecutionTrace {
             argument: 0,
         })
     }
+}
+
+/// `tensors` are those among the arguments, in order.
+fn call_arguments(raw: &RawArguments, mut tensors: &[TracedTensor]) -> Vec<Argument> {
+    let mut arguments = Vec::new();
+    for (position, value) in (0..).zip(json::elements(raw.values)) {
+        let (own, later) = tensors.split_at(tensors.partition_point(|tensor| tensor.argument == position));
+        tensors = later;
+        let to_tensor = |tensor: &TracedTensor| Tensor::new(tensor.dtype, tensor.shape.clone());
+        let is_nested = json::elements(value).next().is_some_and(|first| first.starts_with(b"["));
+        arguments.push(match own {
+            [] => integers(value).map_or(Argument::Other, Argument::Integers),
+            [tensor] if !is_nested => Argument::Tensor(to_tensor(tensor)),
+            _ => Argument::Tensors(own.iter().map(to_tensor).collect()),
+        });
+    }
+    arguments
+}
+
+/// Reads a whole number, a boolean, or a list of those.
+fn integers(value: &[u8]) -> Option<Vec<i64>> {
+    let read = |value: &[u8]| match value {
+        b"true" => Some(1),
+        b"false" => Some(0),
+        _ => json::integer(value),
+    };
+    if value.starts_with(b"[") { json::elements(value).map(read).collect() } else { Some(vec![read(value)?]) }
 }
 
 /// The element type of each tensor that a type names, as in "GenericList[Tensor(float),Tensor(long)]".

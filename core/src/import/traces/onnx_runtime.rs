@@ -2,12 +2,13 @@
 
 use super::events::TraceEvents;
 use super::raw_event::{RawArgs, RawEvent};
+use crate::cost::work::{self, NodeCall};
 use crate::graph::{Graph, Node, NodeId, Output};
 use crate::import::json::{self, Scanner};
 use crate::import::memory_changes::{self, MemoryChange, OptionalBytes};
 use crate::import::{Cause, nesting};
-use crate::recording::{Execution, Format, Produced, RecordedStep, Recording, SpanKind};
-use crate::strings::{Strings, Symbol};
+use crate::recording::{Execution, Format, Operand, Produced, RecordedStep, Recording, SpanKind, WorkloadId};
+use crate::strings::Symbol;
 use crate::tensor::{DataType, Shape};
 use hashbrown::HashMap;
 
@@ -23,6 +24,8 @@ const WARM_UP_SLOWDOWN: f64 = 1.5;
 pub(super) struct NodeRun {
     span_index: u32,
     op: Symbol,
+    provider: Symbol,
+    workload: WorkloadId,
     outputs: Vec<Produced>,
     arena: ArenaReading,
 }
@@ -40,15 +43,39 @@ pub(super) fn is_node_run(event: &RawEvent) -> bool {
 }
 
 impl NodeRun {
-    pub(super) fn new(span_index: u32, args: &RawArgs, strings: &mut Strings) -> Self {
+    pub(super) fn new(span_index: u32, args: &RawArgs, recording: &mut Recording) -> Self {
         let arena = ArenaReading {
             in_use: OptionalBytes::new(json::integer(args.total_bytes)),
             peak_so_far: OptionalBytes::new(json::integer(args.peak_bytes)),
             reserved: OptionalBytes::new(json::integer(args.reserved_bytes)),
         };
-        let outputs = (0..).zip(json::elements(args.outputs)).map(|(slot, output)| parse_output(slot, output));
-        Self { span_index, op: strings.intern(&json::text(args.op)), outputs: outputs.collect(), arena }
+        let outputs = parse_tensors(args.outputs);
+        let op = json::text(args.op);
+        let call =
+            NodeCall { op: &op, inputs: operands(&parse_tensors(args.node_inputs)), outputs: operands(&outputs) };
+        let mut workload = work::node_workload(&call, &mut recording.strings);
+        if call.outputs.is_empty() {
+            // Old releases list no shapes, which is not the same as having no tensors.
+            workload.flops = None;
+            workload.bytes = None;
+        }
+        Self {
+            span_index,
+            op: workload.op,
+            provider: recording.strings.intern(&json::text(args.provider)),
+            workload: recording.workloads.intern(workload),
+            outputs,
+            arena,
+        }
     }
+}
+
+fn parse_tensors(list: &[u8]) -> Vec<Produced> {
+    (0..).zip(json::elements(list)).map(|(slot, tensor)| parse_output(slot, tensor)).collect()
+}
+
+fn operands(tensors: &[Produced]) -> Vec<Option<Operand>> {
+    tensors.iter().map(|tensor| Some(Operand { dtype: tensor.dtype, shape: tensor.shape.clone()? })).collect()
 }
 
 /// Parses an object such as `{"float": [1, 3]}`.
@@ -105,10 +132,12 @@ fn add_nodes(recording: &mut Recording, node_runs: Vec<NodeRun>) {
     let strings = &recording.strings;
     let mut nodes = Vec::new();
     let mut node_ids = HashMap::new();
-    for NodeRun { span_index, op, outputs, .. } in node_runs {
+    for NodeRun { span_index, op, provider, workload, outputs, .. } in node_runs {
         let span = &mut recording.spans[span_index as usize];
         let id = *node_ids.entry(span.name).or_insert_with(|| {
-            nodes.push(Node::new(strings[span.name].trim_end_matches(NODE_SPAN_SUFFIX), &strings[op]));
+            let name = strings[span.name].trim_end_matches(NODE_SPAN_SUFFIX);
+            nodes.push(Node { device: strings[provider].to_owned(), ..Node::new(name, &strings[op]) });
+            recording.workloads.of_nodes.push(None);
             NodeId(nodes.len() as u32 - 1)
         });
         let node = &mut nodes[id.index()];
@@ -117,7 +146,11 @@ fn add_nodes(recording: &mut Recording, node_runs: Vec<NodeRun>) {
         }
         span.kind = SpanKind::Op;
         span.name = op;
-        let execution = Execution { start_ns: Some(span.start_ns), outputs, ..Execution::lasting(span.duration_ns) };
+        span.workload = Some(workload);
+        recording.workloads.of_nodes[id.index()] = Some(workload);
+        let mut execution =
+            Execution { start_ns: Some(span.start_ns), outputs, ..Execution::lasting(span.duration_ns) };
+        work::assign(&mut execution, Some(workload), &recording.workloads);
         recording.executions.push((id, execution));
     }
     recording.graph = Graph::new(nodes).ok();

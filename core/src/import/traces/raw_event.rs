@@ -67,6 +67,8 @@ pub(super) struct RawArgs<'a> {
 
     // ONNX Runtime's nodes.
     pub(super) op: &'a [u8],
+    pub(super) provider: &'a [u8],
+    pub(super) node_inputs: &'a [u8],
     pub(super) outputs: &'a [u8],
 }
 
@@ -131,6 +133,8 @@ impl<'a> RawArgs<'a> {
             b"mem_in_use_peak" => self.peak_bytes = value,
             b"Total Reserved" | b"mem_arena_held" => self.reserved_bytes = value,
             b"op_name" => self.op = value,
+            b"provider" => self.provider = value,
+            b"input_type_shape" => self.node_inputs = value,
             b"output_type_shape" => self.outputs = value,
             _ => {}
         }

@@ -2,13 +2,16 @@
 
 mod buffers;
 mod event_queue;
+mod event_workloads;
 mod fields;
 mod memory_events;
 mod plane;
+mod products;
 mod profile;
 mod profile_nodes;
 mod program;
 mod shapes;
+mod workloads;
 
 use super::error::Fault;
 use super::protobuf::{Fields, Probe, Wire};
@@ -99,7 +102,7 @@ fn program_recording(hlo: &HloProto) -> Result<Recording, Cause> {
     let mut recording = Recording::new(Format::Hlo);
     let mut nodes = Vec::new();
     program::add(hlo, "", &mut nodes, &mut recording)?;
-    recording.graph = Graph::new(nodes).ok();
+    recording.set_graph(Graph::new(nodes).ok());
     if hlo.buffer_assignment.is_none() {
         recording.warnings.add(WarningKind::NoBufferAssignment, || {
             "The program has no buffer assignment, so there is no memory peak.".into()

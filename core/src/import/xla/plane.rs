@@ -37,6 +37,18 @@ pub(super) enum StatKind {
     Region,
     DataType,
     Shape,
+    /// Whether a call of a `tf.function` traced it.
+    FunctionCall,
+    TracingCount,
+    HloCategory,
+    Flops,
+    /// The FLOPs without a correction for the speed of their element type.
+    ModelFlops,
+    BytesAccessed,
+    DeviceName,
+    DeviceVendor,
+    CoreCount,
+    MemorySize,
     /// This must stay the last, for [`StatKind::COUNT`].
     HloProto,
 }
@@ -64,7 +76,17 @@ impl StatKind {
             b"bytes_allocated" => Self::TotalBytes,
             b"region_type" => Self::Region,
             b"data_type" => Self::DataType,
-            b"shape" => Self::Shape,
+            b"shape" | b"tensor_shapes" => Self::Shape,
+            b"tf_function_call" => Self::FunctionCall,
+            b"tracing_count" => Self::TracingCount,
+            b"hlo_category" => Self::HloCategory,
+            b"flops" => Self::Flops,
+            b"model_flops" => Self::ModelFlops,
+            b"bytes_accessed" => Self::BytesAccessed,
+            b"gpu_device_name" | b"device_type_string" => Self::DeviceName,
+            b"device_vendor" => Self::DeviceVendor,
+            b"core_count" => Self::CoreCount,
+            b"memory_size" => Self::MemorySize,
             b"Hlo Proto" => Self::HloProto,
             _ => return None,
         };

@@ -4,14 +4,15 @@ use super::event_queue::EventQueue;
 use super::memory_events::MemoryEvents;
 use super::plane::{EventMetadata, EventStats, Plane, PlaneLine, StatKind, TensorflowOp};
 use super::profile_nodes::{NodeMention, ProfileGraph, ProfileNodes};
-use super::{fields, malformed};
+use super::{event_workloads, fields, malformed};
+use crate::frameworks::compilers;
 use crate::frameworks::xla::{self, DeviceLine};
 use crate::graph::{Graph, Node};
 use crate::import::error::Fault;
 use crate::import::memory_changes::MemoryAction;
 use crate::import::protobuf::{Fields, Wire};
 use crate::import::{Cause, Input, nesting, skipped};
-use crate::recording::{Format, NodeNumber, RecordedStep, Recording, Span, SpanKind, WarningKind};
+use crate::recording::{Format, NodeNumber, RecordedStep, Recording, Span, SpanKind, WarningKind, Workloads};
 use crate::strings::{Strings, Symbol};
 use hashbrown::HashMap;
 use highwater_proto::xla::{HloProto, XEvent};
@@ -67,6 +68,9 @@ impl XspaceReader {
                 self.start_unix_ns = u64::try_from(start_ns).ok();
             }
             let is_device = plane.name.starts_with(DEVICE_PREFIX);
+            if is_device && self.recording.accelerator.is_none() {
+                self.recording.accelerator = event_workloads::accelerator(&plane.stats(plane.own_stats.iter()));
+            }
             let has_streams = plane.lines.iter().any(|line| xla::is_stream_line(&line.name));
             for line in &plane.lines {
                 let role = if is_device { Some(DeviceLine::named(&line.name, has_streams)) } else { None };
@@ -184,7 +188,7 @@ impl XspaceReader {
         if xla::is_command_buffer(&strings[instruction.unwrap_or(span.name)]) {
             skipped::command_buffer(&mut self.recording.warnings);
         }
-        span.node = self.node_of(instruction, tensorflow_op, stats);
+        span.node = self.node_of(instruction, tensorflow_op, metadata, stats);
         let is_copy = stats.has(StatKind::MemcpyDetails) || stats.has(StatKind::MemsetDetails);
         span.kind = if is_copy { SpanKind::Copy } else { SpanKind::Kernel };
         self.recording.spans.push(span);
@@ -192,7 +196,7 @@ impl XspaceReader {
 
     fn add_host_span(&mut self, mut span: Span, metadata: &EventMetadata, stats: &EventStats) {
         let instruction = stats.symbol(StatKind::HloOp, &mut self.recording.strings);
-        span.node = self.node_of(instruction, metadata.tensorflow_op, stats);
+        span.node = self.node_of(instruction, metadata.tensorflow_op, metadata, stats);
         if span.node.is_some() {
             span.kind = SpanKind::Op;
         } else if stats.has(StatKind::StepNumber) {
@@ -202,6 +206,10 @@ impl XspaceReader {
         } else if span.duration_ns == 0 {
             // These are the thread pool's markers, which make up most of a file.
             return;
+        } else if stats.bytes(StatKind::FunctionCall).is_some_and(compilers::is_traced_call) {
+            let count = stats.integer(StatKind::TracingCount).unwrap_or(1);
+            let name = compilers::span_of_tracing(&self.recording.strings[span.name], count);
+            span.name = self.recording.strings.intern(&name);
         } else if metadata.is_python_call {
             span.kind = SpanKind::Python;
         } else if xla::launches_command_buffer(&self.recording.strings[span.name]) {
@@ -215,6 +223,7 @@ impl XspaceReader {
         &mut self,
         instruction: Option<Symbol>,
         tensorflow_op: Option<TensorflowOp>,
+        metadata: &EventMetadata,
         stats: &EventStats,
     ) -> Option<NodeNumber> {
         let mention = if let Some(name) = instruction {
@@ -224,7 +233,18 @@ impl XspaceReader {
         } else {
             NodeMention::Tensorflow { name: tensorflow_op?.node }
         };
-        Some(NodeNumber::from_index(self.nodes.provisional_id(mention, tensorflow_op).index()))
+        let id = self.nodes.provisional_id(mention, tensorflow_op);
+        if self.nodes.workload_mut(id).is_none() {
+            let strings = &mut self.recording.strings;
+            let text = strings[metadata.name].to_owned();
+            let name = strings[instruction.or(tensorflow_op.map(|op| op.op))?].to_owned();
+            let workload = match instruction {
+                Some(_) => event_workloads::of_instruction(&name, &text, stats, strings),
+                None => event_workloads::of_tensorflow_op(&name, stats, strings),
+            };
+            *self.nodes.workload_mut(id) = Some(self.recording.workloads.intern(workload));
+        }
+        Some(NodeNumber::from_index(id.index()))
     }
 
     fn finish(self) -> Result<Recording, Cause> {
@@ -240,7 +260,8 @@ impl XspaceReader {
         for span in &mut recording.spans {
             span.start_ns -= origin_ns;
         }
-        assign_nodes(&mut recording.spans, &graph);
+        assign_nodes(&mut recording.spans, &graph, &recording.workloads);
+        event_workloads::count_each_run_once(&mut recording);
         if !graph.nodes.is_empty() {
             warn_of_kernels_without_nodes(&mut recording);
         }
@@ -291,7 +312,7 @@ fn launching_op(stats: &EventStats, strings: &mut Strings) -> Option<TensorflowO
 }
 
 /// Replaces the spans' provisional node ids, and names each span of an op by the op's type.
-fn assign_nodes(spans: &mut [Span], graph: &ProfileGraph) {
+fn assign_nodes(spans: &mut [Span], graph: &ProfileGraph, workloads: &Workloads) {
     let mut has_device_work = vec![false; graph.nodes.len()];
     for span in spans.iter_mut() {
         let Some(provisional_id) = span.node else { continue };
@@ -299,6 +320,7 @@ fn assign_nodes(spans: &mut [Span], graph: &ProfileGraph) {
         span.node = Some(NodeNumber::from_index(node.id.index()));
         if span.kind == SpanKind::Op {
             span.name = node.op;
+            span.workload = workloads.of_node(node.id);
         } else {
             has_device_work[node.id.index()] = true;
         }

@@ -8,7 +8,7 @@ use super::program;
 use crate::frameworks::xla;
 use crate::graph::{Node, NodeId};
 use crate::import::Cause;
-use crate::recording::Recording;
+use crate::recording::{Recording, WorkloadId};
 use crate::strings::{Strings, Symbol};
 use hashbrown::HashMap;
 use highwater_proto::xla::HloProto;
@@ -27,6 +27,8 @@ struct MentionedNode {
     mention: NodeMention,
     /// The framework's op, if any event has told it. For an instruction, it is the op that was compiled to it.
     op: Option<TensorflowOp>,
+    /// What the first event that ran the node tells of its work.
+    workload: Option<WorkloadId>,
 }
 
 #[derive(Default)]
@@ -56,12 +58,16 @@ impl ProfileNodes {
     /// The node's position in [`ProfileGraph::resolved`].
     pub(super) fn provisional_id(&mut self, mention: NodeMention, op: Option<TensorflowOp>) -> NodeId {
         let id = *self.provisional_ids.entry(mention).or_insert_with(|| {
-            self.mentioned.push(MentionedNode { mention, op: None });
+            self.mentioned.push(MentionedNode { mention, op: None, workload: None });
             NodeId(self.mentioned.len() as u32 - 1)
         });
         let node = &mut self.mentioned[id.index()];
         node.op = node.op.or(op);
         id
+    }
+
+    pub(super) fn workload_mut(&mut self, provisional_id: NodeId) -> &mut Option<WorkloadId> {
+        &mut self.mentioned[provisional_id.index()].workload
     }
 
     /// Makes the nodes of the programs, and one without edges for each mention that is in no program. This also adds
@@ -85,6 +91,7 @@ impl ProfileNodes {
                 let mut node = mentioned.to_node(&recording.strings);
                 node.name = Node::numbered(node.name, &mut name_counts);
                 nodes.push(node);
+                recording.workloads.of_nodes.push(mentioned.workload);
                 NodeId(nodes.len() as u32 - 1)
             });
             resolved.push(ResolvedNode { id, op: recording.strings.intern(&nodes[id.index()].op) });
@@ -97,8 +104,7 @@ impl MentionedNode {
     fn to_node(&self, strings: &Strings) -> Node {
         let (NodeMention::Tensorflow { name } | NodeMention::Instruction { name, .. }) = self.mention;
         let name = &strings[name];
-        // An instruction is named by its kind and a number, as in "fusion.5".
-        let kind = name.split_once('.').map_or(name, |(kind, _)| kind);
+        let kind = xla::instruction_kind(name);
         let Some(source) = self.op else { return Node::new(name, kind) };
         if matches!(self.mention, NodeMention::Tensorflow { .. }) {
             return Node::new(name, &strings[source.op]);

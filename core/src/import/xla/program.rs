@@ -3,6 +3,7 @@
 
 use super::buffers::{self, BufferOwner, BufferOwners, HostBuffers};
 use super::shapes;
+use super::workloads::ProgramWorkloads;
 use crate::frameworks::xla;
 use crate::graph::{Node, NodeId, NodeKind, Port};
 use crate::import::Cause;
@@ -11,8 +12,8 @@ use crate::units::format_bytes;
 use hashbrown::HashMap;
 use highwater_proto::xla::{Computation, HloProto, Instruction, Module, StackFrameIndex};
 
-/// Appends the program's nodes, with `prefix` before their names, and adds its memory to the recording. Returns the
-/// node of each instruction, by the instruction's name.
+/// Appends the program's nodes, with `prefix` before their names, and adds its memory and its workloads to the
+/// recording. Returns the node of each instruction, by the instruction's name.
 pub(super) fn add<'a>(
     hlo: &'a HloProto,
     prefix: &str,
@@ -26,6 +27,7 @@ pub(super) fn add<'a>(
         None => Vec::new(),
     };
 
+    let workloads = ProgramWorkloads::new(module, &mut recording.strings);
     let mut owners = BufferOwners::default();
     let mut nodes_by_name = HashMap::new();
     for scheduled in &program.schedule {
@@ -34,6 +36,9 @@ pub(super) fn add<'a>(
         let source_op = SourceOp::of(instruction);
         nodes.push(program.node(scheduled, source_op.node_name(prefix, &instruction.name)));
         nodes_by_name.insert(instruction.name.as_str(), node);
+        let workload = workloads.workload(scheduled.computation_id, instruction, &mut recording.strings);
+        let workload = recording.workloads.intern(workload);
+        recording.workloads.of_nodes.push(Some(workload));
 
         let stack = stack_of(instruction, source_op.op, &stacks, recording);
         owners.add(instruction, BufferOwner { node, op: recording.strings.intern(source_op.op), stack });

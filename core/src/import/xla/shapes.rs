@@ -1,6 +1,7 @@
 //! XLA's shapes as a node's outputs. A tuple, however it is nested, gives one output for each array in it.
 
 use crate::graph::Output;
+use crate::recording::Operand;
 use crate::tensor::{DataType, Shape};
 use highwater_proto::xla;
 
@@ -26,14 +27,13 @@ pub(super) fn outputs(shape: Option<&xla::Shape>) -> Vec<Output> {
 }
 
 fn add_arrays(shape: &xla::Shape, outputs: &mut Vec<Output>) {
-    if shape.element_type == TUPLE {
-        for element in &shape.tuple_shapes {
-            add_arrays(element, outputs);
-        }
+    if let Some(Operand { dtype, shape }) = array(shape) {
+        outputs.push(Output { dtype, shape: Some(shape) });
         return;
     }
-    let dtype = TENSORFLOW_DTYPES.get(shape.element_type as usize).copied().and_then(DataType::from_tensorflow);
-    outputs.push(Output { dtype, shape: Some(Shape::new(shape.dimensions.iter().copied())) });
+    for element in &shape.tuple_shapes {
+        add_arrays(element, outputs);
+    }
 }
 
 /// The slot of the first array in one element of a tuple. Returns `None` if there is no such element or no array in it.
@@ -47,4 +47,13 @@ pub(super) fn slot_of_element(tuple: &xla::Shape, tuple_index: i64) -> Option<u3
 
 fn array_count(shape: &xla::Shape) -> u32 {
     if shape.element_type == TUPLE { shape.tuple_shapes.iter().map(array_count).sum() } else { 1 }
+}
+
+/// Returns `None` for a tuple.
+pub(super) fn array(shape: &xla::Shape) -> Option<Operand> {
+    if shape.element_type == TUPLE {
+        return None;
+    }
+    let dtype = TENSORFLOW_DTYPES.get(shape.element_type as usize).copied().and_then(DataType::from_tensorflow);
+    Some(Operand { dtype, shape: Shape::new(shape.dimensions.iter().copied()) })
 }

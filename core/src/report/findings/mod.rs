@@ -1,8 +1,10 @@
 //! What is wrong with a run, in sentences.
 
+mod cpu_fallback;
 mod failures;
 mod host;
 mod leaks;
+mod recompilation;
 mod time;
 
 use super::Memory;
@@ -104,6 +106,8 @@ pub(super) fn findings(recording: &Recording, devices: &[Memory], time: &Time) -
         findings.extend(leaks::leak(memory));
     }
     findings.extend(time::findings(recording, time));
+    findings.extend(recompilation::finding(recording));
+    findings.extend(cpu_fallback::finding(recording));
     findings.sort_by_key(Finding::rank);
     findings
 }
