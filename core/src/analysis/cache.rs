@@ -3,6 +3,7 @@
 use super::callers::Callers;
 use super::contexts::Contexts;
 use super::origins::{Attribution, DeviceAnalysis};
+use super::span_work::SpanWork;
 use crate::Recording;
 use std::sync::OnceLock;
 
@@ -11,6 +12,7 @@ use std::sync::OnceLock;
 pub(crate) struct AnalysisCache {
     contexts: OnceLock<Contexts>,
     callers: OnceLock<Callers>,
+    span_work: OnceLock<SpanWork>,
     /// One for each device.
     attributions: Vec<OnceLock<Attribution>>,
     spans_end_ns: OnceLock<u64>,
@@ -21,6 +23,7 @@ impl AnalysisCache {
         Self {
             contexts: OnceLock::new(),
             callers: OnceLock::new(),
+            span_work: OnceLock::new(),
             attributions: recording.memory.iter().map(|_| OnceLock::new()).collect(),
             spans_end_ns: OnceLock::new(),
         }
@@ -45,6 +48,10 @@ impl<'a> Analysis<'a> {
 
     pub(crate) fn callers(self) -> &'a Callers {
         self.cache.callers.get_or_init(|| Callers::of(self.recording))
+    }
+
+    pub(crate) fn span_work(self) -> &'a SpanWork {
+        self.cache.span_work.get_or_init(|| SpanWork::of(self))
     }
 
     pub(crate) fn spans_end_ns(self) -> u64 {

@@ -21,6 +21,7 @@ pub(crate) mod results;
 mod role_corrections;
 mod roles;
 pub(crate) mod sites;
+pub(crate) mod span_work;
 pub(crate) mod steps;
 pub(crate) mod survival;
 pub(crate) mod time;

@@ -37,3 +37,20 @@ pub(crate) fn enclosing(path: &str) -> Vec<&str> {
     paths.push(path);
     paths
 }
+
+/// How many scopes name a module where the model's own names are unknown.
+const NAMING_SCOPES: usize = 2;
+
+/// Turns the scopes `Model_0/Block_3/Mlp_3/Linear_7` into `Mlp/Linear`. PyTorch's profiler numbers every module, so
+/// there a scope without a number is no module.
+pub(crate) fn innermost_scopes(path: &str, are_modules_numbered: bool) -> String {
+    let mut names = Vec::new();
+    for scope in path.split('/') {
+        match scope.rsplit_once(['_', '.']) {
+            Some((name, number)) if is_number(number) => names.push(name),
+            _ if are_modules_numbered => {}
+            _ => names.push(scope),
+        }
+    }
+    names[names.len().saturating_sub(NAMING_SCOPES)..].join("/")
+}

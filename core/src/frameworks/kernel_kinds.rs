@@ -12,7 +12,7 @@ const CATEGORIES: &[(Category, &str)] = &[
     (Normalization, "layer_norm layernorm rms_norm rmsnorm batch_norm batchnorm group_norm groupnorm bn_fw bn_bw ln_fwd ln_bwd"),
     (Normalization, "rowwisemoments gammabeta computefusedparams instancenorm"),
     (Copy, "nchwtonhwc nhwctonchw converttensor"),
-    (Convolution, "conv_ conv1d conv2d conv3d convol _conv miopenconv miopensp3 scudnn hcudnn 884cudnn 688cudnn 816cudnn winograd"),
+    (Convolution, "conv_ conv1d conv2d conv3d convol miopenconv miopensp3 scudnn hcudnn 884cudnn 688cudnn 816cudnn winograd"),
     (Convolution, "fprop dgrad wgrad igemm_ implicit_gemm im2col col2im fft2d gcgemm cf32cf32 depthwise"),
     (Matmul, "gemm gemv matmul nvjet cijk_ bmm_ xmma cublas splitk marlin machete fused_moe scaled_mm dot_kernel triton_tem triton_mm"),
     (Indexing, "embedding_bag embeddingbag embedding_codegen embedding_backward split_embedding fbgemm"),
@@ -30,7 +30,9 @@ const COMPILED_KERNELS: [&str; 7] = ["triton_", "loop_", "input_", "fusion", "wr
 /// Kernels that compute float32 on tensor cores have one of these in their names.
 const TF32_MARKS: [&str; 6] = ["tf32", "xf32", "tensorop", "s1688", "nvjet", "fmha_cutlass"];
 /// Kernels that compute float32 in full have one of these, and none of the above.
-const FLOAT32_MARKS: [&str; 7] = ["sgemm", "scudnn", "simt", "ffma", "gemv", "gemmsn", "_sb_"];
+const FLOAT32_MARKS: [&str; 8] = ["sgemm", "scudnn", "simt", "ffma", "gemv", "gemmsn", "_sb_", "_engine<float"];
+/// These also show that the inputs are float32.
+const FLOAT32_PRODUCTS: [&str; 5] = ["sgemm", "scudnn", "ffma", "_sb_", "_engine<float"];
 
 pub(crate) fn category_of_kernel(name: &str) -> Option<Category> {
     let short = short_name(name).to_lowercase();
@@ -64,4 +66,16 @@ pub(crate) fn uses_tf32(name: &str) -> Option<bool> {
     } else {
         None
     }
+}
+
+/// Whether a kernel's name alone shows that it computes products in full float32.
+pub(crate) fn is_float32_product(name: &str) -> bool {
+    let lowercase = name.to_lowercase();
+    uses_tf32(name) == Some(false) && FLOAT32_PRODUCTS.iter().any(|mark| lowercase.contains(mark))
+}
+
+/// How many elements a kernel of CUTLASS loads at a time, from a name that has `align2`.
+pub(crate) fn alignment(name: &str) -> Option<u64> {
+    let (_, rest) = name.split_once("_align")?;
+    rest.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
 }

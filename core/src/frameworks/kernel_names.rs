@@ -126,11 +126,11 @@ fn details_of(name: &str) -> Vec<&str> {
 /// No more namesakes than this are compared, so that a file of nothing else is still read quickly.
 const MAX_COMPARED_NAMESAKES: usize = 16;
 
-/// A detail that one of the namesakes lacks. An element type says the most, and a number the least.
+/// A detail that one of the namesakes lacks. An element type says the most, and a bare number nothing.
 fn telling_detail<'a>(own: &[&'a str], all: &[Vec<&str>]) -> Option<&'a str> {
     let is_shared = |detail: &&str| all.iter().take(MAX_COMPARED_NAMESAKES).all(|other| other.contains(detail));
     let differing = own.iter().copied().filter(|detail| !is_shared(detail) && detail.len() <= LONGEST_WHOLE_NAME / 2);
-    differing.min_by_key(|detail| (!TYPES.contains(detail), is_number(detail)))
+    differing.filter(|detail| detail.parse::<u64>().is_err()).min_by_key(|detail| !TYPES.contains(detail))
 }
 
 fn is_number(word: &str) -> bool {
@@ -230,4 +230,37 @@ fn mangled_words(mangled: &str) -> Vec<Word<'_>> {
         }
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{distinct_short_names, short_name};
+    use wasm_bindgen_test::wasm_bindgen_test;
+
+    #[wasm_bindgen_test(unsupported = test)]
+    fn a_short_name_says_what_the_kernel_computes() {
+        let cases = [
+            ("void ns::(anonymous namespace)::pool<float, 4>(int, float const*)", "pool"),
+            ("std::enable_if<(8>0), void>::type lib::rms_kernel<c10::Half>(int)", "rms_kernel"),
+            ("void at::reduce_kernel<512, at::ReduceOp<float, at::MeanOps<float> > >(int)", "reduce: MeanOps"),
+            (
+                "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_256x128_64x3_tn_align2>(P)",
+                "cutlass_80_tensorop_bf16_s16816gemm_256x128",
+            ),
+            ("_ZN3lib6detail11scan_kernelIfLi256EEEvPT_", "scan_kernel"),
+            ("_ZN4tile6kentryILi2ENS_10FmhaKernelIfEEEEv", "FmhaKernel"),
+            ("%fusion.7 = f32[8]{0} fusion(%x)", "fusion.7"),
+            ("Memcpy HtoD (Pageable -> Device)", "Memcpy HtoD (Pageable -> Device)"),
+            ("_Z99999999999999999999é", "_Z99999999999999999999é"),
+        ];
+        for (name, expected) in cases {
+            assert_eq!(short_name(name), expected);
+        }
+    }
+
+    #[wasm_bindgen_test(unsupported = test)]
+    fn namesakes_are_told_apart_by_type_or_else_by_number() {
+        let names = ["void add<float, 2>(int)", "void add<double, 2>(int)", "void mul<2>(int)", "void mul<4>(int)"];
+        assert_eq!(distinct_short_names(&names), ["add (float)", "add (double)", "mul #1", "mul #2"]);
+    }
 }

@@ -10,6 +10,7 @@ pub(crate) mod kernel_names;
 pub(crate) mod onnx;
 pub(crate) mod python;
 pub(crate) mod pytorch;
+pub(crate) mod remedies;
 pub(crate) mod tensorflow;
 pub(crate) mod waits;
 pub(crate) mod xla;

@@ -44,6 +44,8 @@ impl AdviceContext {
             MissingKind::Leaks => self.for_leaks(),
             MissingKind::OutsideMemory => "To see how much memory is held outside the framework, pass --device-size.",
             MissingKind::Time => self.for_time(),
+            MissingKind::Shapes if self.is_recorded => "To see FLOPs and rates, record the program again.",
+            MissingKind::Shapes => "To see FLOPs and rates, profile with record_shapes=True.",
             MissingKind::CriticalPath => self.for_critical_path(),
         }
     }

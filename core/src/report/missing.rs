@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Missing {
-    /// `memory`, `source-lines`, `leaks`, `outside-memory`, `time` or `critical-path`.
+    /// `memory`, `source-lines`, `leaks`, `outside-memory`, `time`, `shapes` or `critical-path`.
     pub code: String,
     /// What to record instead.
     pub message: String,
@@ -34,13 +34,21 @@ pub enum MissingKind {
     Leaks,
     OutsideMemory,
     Time,
+    Shapes,
     CriticalPath,
 }
 
 impl MissingKind {
     /// In the order in which a report lists them.
-    const ALL: [Self; 6] =
-        [Self::Memory, Self::SourceLines, Self::Leaks, Self::OutsideMemory, Self::Time, Self::CriticalPath];
+    const ALL: [Self; 7] = [
+        Self::Memory,
+        Self::SourceLines,
+        Self::Leaks,
+        Self::OutsideMemory,
+        Self::Time,
+        Self::Shapes,
+        Self::CriticalPath,
+    ];
 
     fn code(self) -> &'static str {
         match self {
@@ -49,6 +57,7 @@ impl MissingKind {
             Self::Leaks => "leaks",
             Self::OutsideMemory => "outside-memory",
             Self::Time => "time",
+            Self::Shapes => "shapes",
             Self::CriticalPath => "critical-path",
         }
     }
@@ -63,6 +72,7 @@ impl MissingKind {
             Self::Leaks => has_memory && !is_model && !devices.iter().any(has_enough_steps),
             Self::OutsideMemory => devices.iter().any(needs_device_size),
             Self::Time => !has_times(time),
+            Self::Shapes => recording.is_from_pytorch() && lacks_shapes(recording, time),
             Self::CriticalPath => has_times(time) && time.critical_path.is_none(),
         }
     }
@@ -82,6 +92,10 @@ pub(super) fn missing(recording: &Recording, devices: &[Memory], time: &Time) ->
 /// Whether the work ran on an accelerator, and all that is known is the memory of the CPU beside it.
 fn has_only_host_memory(devices: &[Memory], time: &Time) -> bool {
     !time.top_kernels.is_empty() && matches!(devices, [only] if only.device == CPU_DEVICE)
+}
+
+fn lacks_shapes(recording: &Recording, time: &Time) -> bool {
+    !time.top_ops.is_empty() && recording.workloads.rows().iter().all(|workload| workload.inputs.is_empty())
 }
 
 fn has_times(time: &Time) -> bool {

@@ -31,6 +31,7 @@ pub use options::{At, Options, ParseAtError};
 pub use placement::{PlacedNode, Placement, TensorCopy};
 pub use rank_waits::CollectiveWait;
 
+use crate::analysis::time::{calls::TimedCalls, roofline};
 use crate::analysis::{self, Analysis, AnalysisCache};
 use crate::frameworks::pytorch::CPU_DEVICE;
 use crate::recording::Workload;
@@ -111,7 +112,10 @@ impl Report {
     pub(crate) fn from_analysis(analysis: Analysis, options: &Options) -> Self {
         let recording = analysis.recording;
         let memory: Vec<_> = analysis.devices().map(|device| Memory::of(device, options)).collect();
-        let time = analysis::time::time(analysis, options.rows);
+        let mut time = analysis::time::time(analysis, options.rows);
+        let card = options.card.or_else(|| roofline::recorded_card(recording));
+        let calls = TimedCalls::of(analysis);
+        analysis::time::add_work(&mut time, analysis, &calls, card, options.rows);
         let mut warnings = recording.warnings().to_vec();
         warnings.extend(device_too_small(&memory, options));
         let mut report = Self {
@@ -121,7 +125,7 @@ impl Report {
             world_size: recording.world_size,
             origin_unix_ns: recording.origin_unix_ns,
             warnings,
-            findings: findings::findings(recording, &memory, &time),
+            findings: findings::findings(analysis, &memory, &time, &calls, card),
             missing: missing::missing(recording, &memory, &time),
             memory,
             time,

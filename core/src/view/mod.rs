@@ -34,6 +34,7 @@ pub mod tunings;
 mod waits;
 pub(crate) mod what_if;
 pub(crate) mod window;
+mod work;
 
 pub use bands::{BANDS, Band};
 pub use breakdown::{Breakdown, BreakdownPart, PartCount};

@@ -4,7 +4,7 @@ use super::op_costs::span_target;
 use super::peak::{self, PeakSummary};
 use super::statements::{self, Statement};
 use super::{Breakdown, Link, Mark, Tab, Target, dry_run, problems, sentences, time_costs, time_sentences};
-use super::{Grouping, holders, waits};
+use super::{Grouping, holders, waits, work};
 use crate::Recording;
 use crate::report::{Memory, Report, Role};
 use crate::units::format_plural;
@@ -179,6 +179,7 @@ fn facts(report: &Report) -> Vec<Statement> {
     for device in &report.time.devices {
         add(Some(time_sentences::device_time(&report.time, device)), "Time", Target::tab(Tab::Time));
     }
+    add(work::utilization(report), "Time", Target::tab(Tab::Time));
     add(time_sentences::host_communication(report), "Time", Target::tab(Tab::Time));
     add(time_sentences::critical_path(report), "Show the path", critical_path);
     add(sentences::tuning(report), "Tuning", Target::tab(Tab::Tuning));
@@ -187,11 +188,39 @@ fn facts(report: &Report) -> Vec<Statement> {
 
 /// A new table about the run as a whole is one more line here.
 fn run_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Breakdown> {
-    let mut tables = costliest(recording, report, medium);
+    let mut tables = work_tables(recording, report, medium);
+    // The table of ops and shapes says more than that of kernels or ops, and a terminal has room for only one.
+    let has_op_shapes = tables.get(1).is_some_and(|op_shapes| !op_shapes.parts.is_empty());
+    if !has_op_shapes || !matches!(medium, Medium::Terminal { rows: None, .. }) {
+        tables.extend(costliest(recording, report, medium));
+    }
     tables.push(runtime_calls(recording, report, medium));
     tables.extend(waits::tables(recording, report, medium));
     tables.retain(|table| !table.parts.is_empty());
     tables.into_iter().map(|table| medium.shorten(table)).collect()
+}
+
+/// The time by category, by op and shape, and by module. Of a run on the host, a terminal shows only the first, unless
+/// the user asked for more.
+fn work_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Breakdown> {
+    let time = &report.time;
+    let mut op_shapes = work::op_shapes(time);
+    for (part, op) in op_shapes.parts.iter_mut().zip(&time.top_op_shapes) {
+        part.target = Some(span_target(recording, op.span as usize));
+    }
+    let mut tables = vec![work::categories(time), op_shapes, work::modules(time)];
+    match medium {
+        Medium::Terminal { rows: None, grouping } if time.kernel_ns.is_none() && grouping != Grouping::Module => {
+            tables.truncate(1);
+        }
+        Medium::Terminal { .. } => {}
+        Medium::Page => {
+            for table in &mut tables[1..] {
+                table.parts.truncate(PAGE_ROWS);
+            }
+        }
+    }
+    tables
 }
 
 /// The costliest kernels, ops and nodes, in that order. A terminal gets only the first of these that is known.

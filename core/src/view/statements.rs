@@ -4,6 +4,7 @@ use super::Grouping;
 use super::time_costs::gap_target;
 use super::{Link, Tab, Target};
 use crate::report::{Finding, FindingKind, GpuTime, Memory, OomCause, Report};
+use crate::units::format_ns;
 use crate::{Warning, WarningKind};
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +53,20 @@ fn finding(report: &Report, finding: &Finding) -> Statement {
     {
         title += &format!(" on {device}");
     }
-    Statement { title, text: finding.message.clone(), links: finding_links(report, finding) }
+    Statement { title, text: with_remedy(report, finding), links: finding_links(report, finding) }
+}
+
+/// A finding's message, followed by what to do about it and what that could save.
+fn with_remedy(report: &Report, finding: &Finding) -> String {
+    let mut text = finding.message.clone();
+    if let Some(remedy) = &finding.remedy {
+        text += &format!(" {remedy}");
+    }
+    if let Some(cost_ns) = finding.cost_ns {
+        let extent = if report.time.steps.is_some() { " a step" } else { "" };
+        text += &format!(" That could save up to {}{extent}.", format_ns(cost_ns));
+    }
+    text
 }
 
 fn finding_links(report: &Report, finding: &Finding) -> Vec<Link> {
@@ -66,7 +80,8 @@ fn finding_links(report: &Report, finding: &Finding) -> Vec<Link> {
             Some(longest) => vec![Link::new("See the longest gap", "", gap_target(longest))],
             None => Vec::new(),
         },
-        _ => vec![Link::new("See the streams", "", Target::tab(Tab::Time))],
+        (FindingKind::ExposedCommunication, _) => vec![Link::new("See the streams", "", Target::tab(Tab::Time))],
+        _ => vec![Link::new("See where the time goes", "", Target::tab(Tab::Time))],
     }
 }
 

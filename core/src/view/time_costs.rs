@@ -23,7 +23,9 @@ pub(super) fn kernels(time: &Time) -> Breakdown {
     let mut parts = Vec::new();
     for kernel in time.top_kernels.iter().filter(|kernel| kernel.count > kernel.left_over_count) {
         let part = BreakdownPart::new(&kernel.name, kernel.own_ns()).out_of(kernel_ns);
-        parts.push(BreakdownPart { count: PartCount::Runs(kernel.count - kernel.left_over_count), ..part });
+        let name = kernel.short_name.clone().unwrap_or_else(|| kernel.name.clone());
+        let note = kernel.op.clone().filter(|op| *op != kernel.name).unwrap_or_default();
+        parts.push(BreakdownPart { name, note, count: PartCount::Runs(kernel.count - kernel.left_over_count), ..part });
     }
     parts.sort_by_key(|part| Reverse(part.amount));
     Breakdown::of_time(title, NAME_HEADING, parts)

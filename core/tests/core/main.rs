@@ -36,6 +36,7 @@ mod tuning_simulation;
 mod units;
 mod views;
 mod waits;
+mod work;
 mod workloads;
 mod xla;
 mod xla_devices;

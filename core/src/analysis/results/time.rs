@@ -62,6 +62,17 @@ pub struct Time {
 }
 
 impl Time {
+    /// The time of a step, or of all the recorded work if the source marks no steps.
+    pub(crate) fn step_or_whole_ns(&self) -> u64 {
+        match (&self.steps, &self.gpu) {
+            (Some(steps), _) => steps.median_ns,
+            (None, Some(device)) if self.kernel_ns.is_some() => {
+                (device.busy_ns + device.idle_ns).saturating_sub(device.left_over_ns)
+            }
+            (None, _) => self.op_ns.unwrap_or(0),
+        }
+    }
+
     /// What a sentence about a device begins with. The device's name is needed only among several.
     pub(crate) fn subject_for(&self, device: &GpuTime) -> String {
         match &device.device {
@@ -166,6 +177,12 @@ pub struct TotalTime {
     /// The time of those.
     #[serde(default)]
     pub left_over_ns: u64,
+    /// A kernel's name without its arguments. No other kernel in the list has the same.
+    #[serde(default)]
+    pub short_name: Option<String>,
+    /// The innermost op that launches the kernel, or the one for which it runs the longest if several do.
+    #[serde(default)]
+    pub op: Option<String>,
 }
 
 impl TotalTime {

@@ -2,6 +2,8 @@
 //!
 //! [`DeviceWork`] sorts and classifies each accelerator's work once, and the other analyses here start from it.
 
+pub(crate) mod calls;
+mod categories;
 mod collectives;
 mod communication;
 mod covered;
@@ -13,17 +15,21 @@ mod idle;
 mod intervals;
 mod loading;
 mod nodes;
+pub(crate) mod roofline;
 mod steps;
 mod syncs;
 mod totals;
+pub(crate) mod unfused_attention;
 mod work;
 
 use super::Analysis;
 use super::results::{GpuTime, NodeTime, OpTime, Steps, Time, TimedOn};
 use crate::Recording;
+use crate::cards::Card;
 use crate::cost::LocalCostModel;
 use crate::graph::NodeId;
 use crate::recording::SpanKind;
+use calls::TimedCalls;
 use critical_path::Schedule;
 use std::cmp::Reverse;
 use totals::TimeByName;
@@ -54,7 +60,7 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
         critical_path: schedule.as_ref().and_then(|schedule| schedule.describe(recording)),
         top_ops: top_ops(ops, rows),
         top_runtime_calls: runtime_calls.costliest(rows),
-        top_kernels: kernels.costliest(rows),
+        top_kernels: totals::describe_kernels(analysis, kernels.costliest(rows)),
         top_nodes: top_nodes(recording, &costs, schedule.as_ref(), rows),
         categories: Vec::new(),
         top_op_shapes: Vec::new(),
@@ -63,6 +69,19 @@ pub(crate) fn time(analysis: Analysis, rows: usize) -> Time {
         syncs: syncs::by_line(analysis, &host, rows),
         data_loading: loading::data_loading(recording, &host),
     }
+}
+
+/// Adds what the timed work computes, and how that compares with the card.
+pub(crate) fn add_work(time: &mut Time, analysis: Analysis, calls: &TimedCalls, card: Option<&Card>, rows: usize) {
+    let recording = analysis.recording;
+    time.categories = categories::categories(calls);
+    time.top_op_shapes = roofline::op_shapes(&calls.groups[..rows.min(calls.groups.len())], card);
+    time.top_modules = categories::modules(analysis, calls, rows);
+    time.roofline = if recording.workloads.of_step.is_empty() {
+        roofline::of_timed_step(recording, calls, card, time.step_or_whole_ns())
+    } else {
+        roofline::of_counted_step(recording, card)
+    };
 }
 
 /// How long the steps took. Returns `None` if the recording marks none outside warm-up.

@@ -2,10 +2,13 @@
 
 use super::work::DeviceWork;
 use crate::Recording;
+use crate::analysis::Analysis;
 use crate::analysis::results::TotalTime;
-use crate::recording::{Span, SpanKind, Symbol};
+use crate::frameworks::kernel_names;
+use crate::recording::{Span, SpanId, SpanKind, Symbol};
 use hashbrown::HashMap;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 /// The self time of each name.
 pub(super) struct TimeByName<'a> {
@@ -39,6 +42,8 @@ impl<'a> TimeByName<'a> {
             total_ns: 0,
             left_over_count: 0,
             left_over_ns: 0,
+            short_name: None,
+            op: None,
         });
         total.count += 1;
         total.total_ns = total.total_ns.saturating_add(span.self_ns);
@@ -64,4 +69,27 @@ impl<'a> TimeByName<'a> {
         totals.truncate(last_needed.map_or(0, |position| position + 1));
         totals
     }
+}
+
+/// Gives each kernel its short name, and the op for which it runs the longest.
+pub(super) fn describe_kernels(analysis: Analysis, mut kernels: Vec<TotalTime>) -> Vec<TotalTime> {
+    let recording = analysis.recording;
+    let mut op_times_by_kernel = HashMap::<Symbol, BTreeMap<Symbol, u64>>::new();
+    for (index, span) in recording.spans.iter().enumerate().filter(|(_, span)| span.kind == SpanKind::Kernel) {
+        if let Some(op) = analysis.span_work().of_span(SpanId::from_index(index)).and_then(|work| work.innermost_op) {
+            let op_times = op_times_by_kernel.entry(span.name).or_default();
+            let total_ns = op_times.entry(recording.spans[op.index()].name).or_default();
+            *total_ns = total_ns.saturating_add(span.self_ns);
+        }
+    }
+
+    let names: Vec<&str> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
+    let short_names = kernel_names::distinct_short_names(&names);
+    for (kernel, short_name) in kernels.iter_mut().zip(short_names) {
+        let op_times = recording.strings.find(&kernel.name).and_then(|name| op_times_by_kernel.get(&name));
+        let costliest = op_times.into_iter().flatten().max_by_key(|(_, total_ns)| **total_ns);
+        kernel.op = costliest.map(|(op, _)| recording.strings[*op].to_owned());
+        kernel.short_name = Some(short_name);
+    }
+    kernels
 }

@@ -24,6 +24,7 @@ struct WorkRow {
 /// One kernel or copy.
 #[derive(Clone, Copy)]
 pub(super) struct Work<'a> {
+    pub(super) id: SpanId,
     pub(super) span: &'a Span,
     /// The span on the host that launched it.
     pub(super) launch: Option<&'a Span>,
@@ -72,7 +73,7 @@ impl<'a> DeviceWork<'a> {
         self.rows.iter().map(|row| {
             let span = &spans[row.span.index()];
             let launch = span.link.map(|launch| &spans[launch.index()]);
-            Work { span, launch, communicates: row.communicates, is_left_over: row.is_left_over }
+            Work { id: row.span, span, launch, communicates: row.communicates, is_left_over: row.is_left_over }
         })
     }
 

@@ -36,6 +36,16 @@ impl Precision {
         }
     }
 
+    /// The size of an element, if tensor cores compute in this precision.
+    pub(crate) fn bytes_on_tensor_cores(self) -> Option<u64> {
+        match self {
+            Self::Float32 => None,
+            Self::Tf32 => Some(4),
+            Self::Float16 | Self::Bfloat16 => Some(2),
+            Self::Float8 => Some(1),
+        }
+    }
+
     pub(crate) fn peak_flops_per_second(self, card: &Card) -> Option<u64> {
         let teraflops = match self {
             Self::Float32 => card.peak.fp32,

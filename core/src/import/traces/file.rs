@@ -143,7 +143,9 @@ impl TraceFile {
             memory.size_bytes = gpu_named(&self.gpus, &memory.device).and_then(|gpu| gpu.memory_bytes);
         }
         if let Some(device) = recording.spans.iter().find_map(|span| span.device) {
-            recording.accelerator = gpu_named(&self.gpus, &recording.strings[device]).cloned();
+            // ROCm numbers its GPUs differently in events and in this list.
+            let first = self.gpus.first().map(|gpu| &gpu.description);
+            recording.accelerator = gpu_named(&self.gpus, &recording.strings[device]).or(first).cloned();
         }
         Ok(recording)
     }

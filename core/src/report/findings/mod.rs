@@ -6,10 +6,14 @@ mod host;
 mod leaks;
 mod recompilation;
 mod time;
+mod work;
 
 use super::Memory;
+use crate::Basis;
+use crate::analysis::Analysis;
 use crate::analysis::results::Time;
-use crate::{Basis, Recording};
+use crate::analysis::time::calls::TimedCalls;
+use crate::cards::Card;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
@@ -99,13 +103,21 @@ impl std::fmt::Display for FindingKind {
 }
 
 /// Every finding, the most important first.
-pub(super) fn findings(recording: &Recording, devices: &[Memory], time: &Time) -> Vec<Finding> {
+pub(super) fn findings(
+    analysis: Analysis,
+    devices: &[Memory],
+    time: &Time,
+    calls: &TimedCalls,
+    card: Option<&Card>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     for memory in devices {
         findings.extend(failures::out_of_memory(memory));
         findings.extend(leaks::leak(memory));
     }
+    let recording = analysis.recording;
     findings.extend(time::findings(recording, time));
+    findings.extend(work::findings(recording, time, calls, card));
     findings.extend(recompilation::finding(recording));
     findings.extend(cpu_fallback::finding(recording));
     findings.sort_by_key(Finding::rank);
