@@ -4,7 +4,7 @@ use super::plane::{EventStats, StatKind};
 use crate::cost::work::{self, NodeCall};
 use crate::frameworks::xla;
 use crate::graph::NodeId;
-use crate::recording::{Accelerator, Category, Collective, Operand, Recording, SpanKind, Strings, Workload};
+use crate::recording::{Accelerator, Category, Collective, Operand, Recording, SpanKind, Strings, Symbol, Workload};
 use crate::tensor::{DataType, Shape};
 use hashbrown::HashMap;
 
@@ -66,14 +66,15 @@ fn parse_shape(text: &str) -> Option<Shape> {
 }
 
 /// At its most detailed level TensorFlow lists an op's inputs, as in `(float[4,8];float[8,16])`, but never its outputs.
-pub(super) fn of_tensorflow_op(op: &str, stats: &EventStats, strings: &mut Strings) -> Workload {
+pub(super) fn of_tensorflow_op(op: Symbol, stats: &EventStats, strings: &mut Strings) -> Workload {
+    let op = strings[op].to_owned();
     let listed = String::from_utf8_lossy(stats.bytes(StatKind::Shape).unwrap_or_default());
     let parse = |tensor: &str| {
         let (type_name, sizes) = tensor.split_once('[')?;
         Some(Operand { dtype: DataType::named(type_name), shape: parse_shape(sizes)? })
     };
     let inputs = listed.trim_matches(['(', ')']).split_terminator(';').map(parse).collect();
-    work::node_workload(&NodeCall { op, inputs, outputs: vec![None] }, strings)
+    work::node_workload(&NodeCall { op: &op, inputs, outputs: vec![None] }, strings)
 }
 
 /// Returns `None` if the stats of a device's plane say nothing of the device.

@@ -5,6 +5,7 @@ use super::memory_events::MemoryEvents;
 use super::plane::{EventMetadata, EventStats, Plane, PlaneLine, StatKind, TensorflowOp};
 use super::profile_nodes::{NodeMention, ProfileGraph, ProfileNodes};
 use super::{event_workloads, fields, malformed};
+use crate::cost::work;
 use crate::frameworks::compilers;
 use crate::frameworks::xla::{self, DeviceLine};
 use crate::graph::{Graph, Node};
@@ -199,6 +200,12 @@ impl XspaceReader {
         span.node = self.node_of(instruction, metadata.tensorflow_op, metadata, stats);
         if span.node.is_some() {
             span.kind = SpanKind::Op;
+            if let Some(op) = metadata.tensorflow_op
+                && stats.has(StatKind::Shape)
+            {
+                let workload = event_workloads::of_tensorflow_op(op.op, stats, &mut self.recording.strings);
+                span.workload = Some(self.recording.workloads.intern(workload));
+            }
         } else if stats.has(StatKind::StepNumber) {
             span.kind = SpanKind::Annotation;
             let step = RecordedStep { start_ns: span.start_ns, duration_ns: span.duration_ns, is_warm_up: false };
@@ -236,11 +243,13 @@ impl XspaceReader {
         let id = self.nodes.provisional_id(mention, tensorflow_op);
         if self.nodes.workload_mut(id).is_none() {
             let strings = &mut self.recording.strings;
-            let text = strings[metadata.name].to_owned();
-            let name = strings[instruction.or(tensorflow_op.map(|op| op.op))?].to_owned();
-            let workload = match instruction {
-                Some(_) => event_workloads::of_instruction(&name, &text, stats, strings),
-                None => event_workloads::of_tensorflow_op(&name, stats, strings),
+            let workload = if let Some(name) = instruction {
+                let name = strings[name].to_owned();
+                let text = strings[metadata.name].to_owned();
+                event_workloads::of_instruction(&name, &text, stats, strings)
+            } else {
+                // Unlike an instruction, an op may have other shapes in each run.
+                work::workload_without_shapes(tensorflow_op?.op, strings)
             };
             *self.nodes.workload_mut(id) = Some(self.recording.workloads.intern(workload));
         }
@@ -320,7 +329,7 @@ fn assign_nodes(spans: &mut [Span], graph: &ProfileGraph, workloads: &Workloads)
         span.node = Some(NodeNumber::from_index(node.id.index()));
         if span.kind == SpanKind::Op {
             span.name = node.op;
-            span.workload = workloads.of_node(node.id);
+            span.workload = span.workload.or(workloads.of_node(node.id));
         } else {
             has_device_work[node.id.index()] = true;
         }
