@@ -11,7 +11,7 @@ from conftest import FIXTURES, MLP, OOM, RESNET, ROOT, STREAMS, ask, run, snapsh
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
-VIEWS = ["Overview", "Cost graph", "Memory", "Address map", "Time", "What if", "Tuning", "Compare"]
+VIEWS = ["Overview", "Cost graph", "Memory", "Address map", "Time", "Roofline", "What if", "Tuning", "Compare"]
 
 
 def trace_named(name):

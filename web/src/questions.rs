@@ -6,7 +6,7 @@ use highwater_core::tune::Tuning;
 use highwater_core::view::changes::Comparison;
 use highwater_core::view::{
     AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Outline, Overview, ReplayChoice,
-    ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Table, ViewOptions, Window,
+    ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks, Window,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::marker::PhantomData;
@@ -49,7 +49,9 @@ questions! {
     addresses(options: ViewOptions, events: u64) -> AddressPicture;
     bars(window: Window, width: usize, toggled: Vec<usize>, selected: Option<usize>) -> Bars;
     span_label(id: u32) -> SpanLabel;
+    wait_marks(window: Window, width: usize) -> WaitMarks;
     op_costs() -> Table;
+    speed(card: Option<String>) -> Speed;
     scene(device: usize, open: Vec<u32>, alone: Option<u32>) -> Scene;
     search(device: usize, text: String) -> SearchResults;
     detail(device: usize, selection: Option<Selection>) -> Detail;

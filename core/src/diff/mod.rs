@@ -1,16 +1,19 @@
 //! What changed between two recordings. `highwater diff --json` prints a [`Diff`], and its verdict on a limit.
 
+mod categories;
 mod lines;
 mod names;
 mod naming;
 mod tally;
 
+pub use categories::{CategoryChange, CategoryFigures};
 pub use tally::Tally;
 
 use crate::WarningKind;
 use crate::recording::Role;
 use crate::report::Bytes;
 use crate::{Basis, Warning};
+use categories::CategoryTotals;
 use naming::Age;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -33,6 +36,9 @@ pub struct Diff {
     pub ops: Vec<Change>,
     /// Every role that changed.
     pub roles: Vec<Change>,
+    /// Every kind of work whose time or FLOPs changed.
+    #[serde(default)]
+    pub categories: Vec<CategoryChange>,
 }
 
 /// One recording as a whole.
@@ -91,7 +97,7 @@ impl Figures {
 
     /// Divides the counts and the time by a number of steps, to the nearest whole number. A peak is not a sum.
     fn per_step(self, steps: u64) -> Self {
-        let divide = |total: u64| total.saturating_add(steps / 2) / steps;
+        let divide = |total: u64| divide_among_steps(total, steps);
         Self {
             peak_bytes: self.peak_bytes,
             allocations: divide(self.allocations),
@@ -99,6 +105,11 @@ impl Figures {
             time_ns: divide(self.time_ns),
         }
     }
+}
+
+/// Rounds to the nearest whole number.
+fn divide_among_steps(total: u64, steps: u64) -> u64 {
+    total.saturating_add(steps / 2) / steps
 }
 
 /// One line, module, op or role in both recordings.
@@ -136,6 +147,10 @@ impl Diff {
             modules: ranking.rank(Listing::Modules, names::pair_modules(&old.modules, &new.modules)),
             ops: ranking.rank(Listing::Ops, names::pair_by_name(&old.ops, &new.ops)),
             roles: ranking.rank(Listing::Roles, names::pair_by_name(&old.roles, &new.roles)),
+            categories: categories::changes(
+                CategoryTotals { categories: &old.categories, steps: ranking.old_steps },
+                CategoryTotals { categories: &new.categories, steps: ranking.new_steps },
+            ),
         };
         diff.old.warnings.extend(ranking.missing_names_warning(Age::Old));
         diff.new.warnings.extend(ranking.missing_names_warning(Age::New));

@@ -5,7 +5,7 @@ use super::names::NamedFigures;
 use super::{Figures, Side};
 use crate::Recording;
 use crate::analysis::origins::DeviceAnalysis;
-use crate::analysis::results::Bytes;
+use crate::analysis::results::{Bytes, CategoryTime};
 use crate::analysis::sites::Sites;
 use crate::analysis::survival::survived_count;
 use crate::analysis::{self, Analysis, AnalysisCache, Groups};
@@ -27,6 +27,7 @@ pub struct Tally {
     pub(super) modules: Vec<NamedFigures>,
     pub(super) ops: Vec<NamedFigures>,
     pub(super) roles: Vec<NamedFigures>,
+    pub(super) categories: Vec<CategoryTime>,
 }
 
 /// What a recording's modules are named after. Names from different sources have little in common.
@@ -85,6 +86,7 @@ impl Tally {
             modules: named_figures(sums.modules),
             ops: named_figures(sums.ops),
             roles: roles.map(|(role, figures)| NamedFigures { name: Some(role.to_string()), figures }).collect(),
+            categories: analysis::time::categories(analysis),
         }
     }
 

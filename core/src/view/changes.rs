@@ -1,7 +1,7 @@
 //! A comparison in words and tables, for the terminal, for Markdown and for the page.
 
 use super::{Cell, Table, Unit};
-use crate::diff::{Change, Diff, Figures};
+use crate::diff::{CategoryChange, Change, Diff, Figures};
 use crate::units::{format_plural, short_path};
 use crate::{Warning, WarningKind};
 use serde::{Deserialize, Serialize};
@@ -95,7 +95,7 @@ pub fn warnings(diff: &Diff) -> Vec<Warning> {
     warnings
 }
 
-/// The largest changes by role, line, module or op.
+/// The largest changes by role, category, line, module or op.
 pub struct ChangeTable {
     /// Its first column has the names, and the others the differences.
     pub table: Table,
@@ -107,6 +107,7 @@ pub struct ChangeTable {
 pub fn tables(diff: &Diff, max_rows: usize) -> Vec<ChangeTable> {
     let mut tables = vec![
         change_table("Role", &diff.roles, max_rows, |name| name),
+        category_table(&diff.categories),
         change_table("Line", &diff.lines, max_rows, short_path),
         change_table("Module", &diff.modules, max_rows, |name| name),
         change_table("Op", &diff.ops, max_rows, |name| name),
@@ -134,8 +135,26 @@ fn change_table(name_heading: &str, changes: &[Change], max_rows: usize, shorten
     }
 }
 
+/// There are few categories, so none is left out.
+fn category_table(changes: &[CategoryChange]) -> ChangeTable {
+    let rows = changes.iter().map(|CategoryChange { name, old, new }| {
+        let cells = [
+            Cell::Text(name.to_string()),
+            Cell::Amount(Unit::Ns, old.time_ns),
+            Cell::Amount(Unit::Ns, new.time_ns),
+            change_cell(Unit::Ns, old.time_ns, new.time_ns),
+            change_cell(Unit::Flops, old.flops.unwrap_or(0), new.flops.unwrap_or(0)),
+        ];
+        (cells, None)
+    });
+    let headings = ["Category", "Old time", "New time", "Time", "FLOPs"];
+    ChangeTable { table: Table::new("Changes by category", headings, rows), hidden_rows: 0 }
+}
+
 fn difference(change: &Change, unit: Unit, figure: fn(&Figures) -> u64) -> Cell {
-    let old = figure(&change.old);
-    let new = figure(&change.new);
+    change_cell(unit, figure(&change.old), figure(&change.new))
+}
+
+fn change_cell(unit: Unit, old: u64, new: u64) -> Cell {
     if old == new { Cell::Empty } else { Cell::Change(unit, old, new) }
 }

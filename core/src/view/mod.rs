@@ -24,6 +24,7 @@ pub mod replays;
 mod segments;
 mod selection;
 pub(crate) mod sentences;
+pub(crate) mod speed;
 mod statements;
 mod step_function;
 mod table;
@@ -46,13 +47,14 @@ pub use graph::{
     BoxTotals, GraphItem, Mark, MarkCounts, Scene, SceneBox, SceneEdge, ScenePoint, SceneSize, SearchResults,
 };
 pub use holders::Grouping;
-pub use lanes::{Bar, Bars, LaneBars, LanePoint, LaunchLine, SPAN_KINDS, SelectedBar, SpanLabel};
+pub use lanes::{Bar, Bars, LaneBars, LanePoint, LaunchLine, SPAN_KINDS, SelectedBar, SpanLabel, WaitMark, WaitMarks};
 pub use live_blocks::LiveBlocks;
 pub use outline::{DeviceOutline, Outline, ViewOptions};
 pub use overview::{Medium, Overview, OverviewOptions};
 pub use peak::{PeakFigure, PeakSummary};
 pub use segments::{AddressPicture, SegmentRow, UsedRange};
 pub use selection::{Link, Selection, Tab, Target};
+pub use speed::{PlotLabel, PlotPoint, RooflineCeiling, RooflinePlot, RooflinePoint, Speed, StepBar, StepPart, StepPartKind};
 pub use statements::Statement;
 pub use table::{Cell, SortColumn, Table, TableRow, Unit};
 pub use timeline::Timeline;

@@ -1,6 +1,6 @@
 //! What the page needs to know of a recording before it asks for any view.
 
-use super::{Axis, Grouping, Window};
+use super::{Axis, Grouping, StepBar, Window};
 use crate::Recording;
 use crate::report::{Live, Memory, Report, Role};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ pub struct Outline {
     pub has_graph: bool,
     /// When the last span ends, or `None` if there are no spans.
     pub spans_end_ns: Option<u64>,
+    pub step: Option<StepBar>,
     pub has_tuning: bool,
     /// An ONNX model's named dimensions.
     pub dims: BTreeMap<String, Option<u64>>,
@@ -50,6 +51,7 @@ impl Outline {
             main_device: report.main_device().unwrap_or(0),
             has_graph: report.graph.as_ref().is_some_and(|graph| graph.nodes > 0),
             spans_end_ns,
+            step: StepBar::of(&report.time),
             has_tuning: !report.tuning.is_empty(),
             dims: recording.dims.clone(),
         }

@@ -15,6 +15,7 @@ pub enum Tab {
     Memory,
     Addresses,
     Time,
+    Roofline,
     WhatIf,
     Tuning,
     Compare,

@@ -1,7 +1,7 @@
 //! A table whose cells keep their values, so that it can be sorted and copied.
 
 use super::Target;
-use crate::units::{format_bytes, format_count, format_ns};
+use crate::units::{format_bandwidth, format_bytes, format_count, format_flop_rate, format_flops, format_ns};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::fmt;
@@ -11,6 +11,9 @@ pub enum Unit {
     Bytes,
     Ns,
     Count,
+    Flops,
+    FlopRate,
+    Bandwidth,
 }
 
 impl Unit {
@@ -19,6 +22,9 @@ impl Unit {
             Self::Bytes => format_bytes(amount),
             Self::Ns => format_ns(amount),
             Self::Count => format_count(amount),
+            Self::Flops => format_flops(amount),
+            Self::FlopRate => format_flop_rate(amount),
+            Self::Bandwidth => format_bandwidth(amount),
         }
     }
 
@@ -188,6 +194,8 @@ impl Table {
         let unit = self.rows.iter().find_map(|row| match row.cells[column] {
             Cell::Amount(Unit::Bytes, _) | Cell::Change(Unit::Bytes, ..) => Some(" (bytes)"),
             Cell::Amount(Unit::Ns, _) | Cell::Change(Unit::Ns, ..) => Some(" (ns)"),
+            Cell::Amount(Unit::FlopRate, _) => Some(" (FLOP/s)"),
+            Cell::Amount(Unit::Bandwidth, _) => Some(" (bytes/s)"),
             _ => None,
         });
         format!("{}{}", self.headings[column], unit.unwrap_or_default())

@@ -6,7 +6,9 @@ use highwater_core::diff::Diff;
 use highwater_core::facade::DiffAnswer;
 use highwater_core::view::changes::{self, ChangeTable};
 
-const FIGURE_WIDTH: usize = 12;
+/// A column of figures is this wide, unless it needs more to keep a gap before its longest.
+const MIN_FIGURE_WIDTH: usize = 12;
+const FIGURE_GAP: usize = 2;
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
 /// A line of a table as text. The name comes last, where it can be long without moving the figures.
@@ -37,9 +39,10 @@ pub(crate) fn diff(diff: &Diff, max_rows: usize) -> String {
     screen.paragraphs("", changes::summary(diff, str::to_owned).into_iter());
     for table in changes::tables(diff, max_rows) {
         screen.line("");
-        print_row(&mut screen, &TextRow::headings(&table));
+        let widths = figure_widths(&table);
+        print_row(&mut screen, &TextRow::headings(&table), &widths);
         for row in TextRow::body(&table) {
-            print_row(&mut screen, &row);
+            print_row(&mut screen, &row, &widths);
         }
         if table.hidden_rows > 0 {
             screen.line(&format!("  and {} more", table.hidden_rows));
@@ -49,8 +52,18 @@ pub(crate) fn diff(diff: &Diff, max_rows: usize) -> String {
     screen.finish()
 }
 
-fn print_row(screen: &mut Screen, row: &TextRow) {
-    let mut line: String = row.figures.iter().map(|figure| format!("{figure:>FIGURE_WIDTH$}")).collect();
+fn figure_widths(table: &ChangeTable) -> Vec<usize> {
+    let mut widths = vec![MIN_FIGURE_WIDTH; TextRow::headings(table).figures.len()];
+    for row in TextRow::body(table) {
+        for (width, figure) in widths.iter_mut().zip(&row.figures) {
+            *width = (*width).max(figure.chars().count() + FIGURE_GAP);
+        }
+    }
+    widths
+}
+
+fn print_row(screen: &mut Screen, row: &TextRow, widths: &[usize]) {
+    let mut line: String = row.figures.iter().zip(widths).map(|(figure, width)| format!("{figure:>width$}")).collect();
     line += "  ";
     line += &shorten_path(&row.name, screen.width.saturating_sub(line.chars().count()));
     screen.line(&line);

@@ -46,7 +46,7 @@ pub(super) fn compare(viewer: Viewer, recordings: OpenRecordings) -> impl IntoVi
 
     let content = move || {
         let Some(handle) = other.get() else {
-            return view! { <p>"Drop a second recording here to see what changed, by role, line, module and op."</p> }
+            return view! { <p>"Drop a second recording here to see what changed, by role, category, line, module and op."</p> }
                 .into_any();
         };
         let show = move |outline: Arc<Outline>| {

@@ -3,6 +3,7 @@
 use super::chart::MemoryChart;
 use super::controls::link;
 use super::geometry::Vec2;
+use super::step_bar::step_bar;
 use super::table::table;
 use super::viewer::Viewer;
 use super::zoom::AxisZoom;
@@ -19,12 +20,14 @@ pub(super) fn overview(viewer: Viewer) -> impl IntoView {
 }
 
 fn content(viewer: Viewer, overview: &Overview) -> impl IntoView + use<> {
+    let step = viewer.outline.read_value().step.as_ref().map(step_bar);
     let tables = overview.breakdowns().map(|breakdown| table(viewer, &breakdown.to_table())).collect_view();
     view! {
         {statements(viewer, "verdict", overview.verdict.as_slice())}
         {statements(viewer, "problem", &overview.findings)}
         {statements(viewer, "warning", &overview.warnings)}
         {overview.peak.as_ref().map(|peak| peak_section(viewer, peak))}
+        {step}
         {facts_section(viewer, &overview.facts)}
         <div class="sheets">{tables}</div>
         {advice_on_recording(&overview.missing)}

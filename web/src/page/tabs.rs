@@ -4,14 +4,14 @@ use super::controls::{Labelled, select};
 use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
 use super::viewer::Viewer;
-use super::{addresses, compare, detail, graph, memory, overview, time, tuning, what_if};
+use super::{addresses, compare, detail, graph, memory, overview, roofline, time, tuning, what_if};
 use highwater_core::units::format_bytes;
 use highwater_core::view::{Outline, Tab};
 use leptos::prelude::*;
 use std::sync::Arc;
 
-const TABS: [Tab; 8] =
-    [Tab::Overview, Tab::Graph, Tab::Memory, Tab::Addresses, Tab::Time, Tab::WhatIf, Tab::Tuning, Tab::Compare];
+const TABS: [Tab; 9] =
+    [Tab::Overview, Tab::Graph, Tab::Memory, Tab::Addresses, Tab::Time, Tab::Roofline, Tab::WhatIf, Tab::Tuning, Tab::Compare];
 
 pub(super) fn tabs(recordings: OpenRecordings, recording: RecordingHandle, outline: Arc<Outline>) -> impl IntoView {
     let default_tab = default_tab(&outline);
@@ -50,6 +50,7 @@ fn tab_title(tab: Tab) -> &'static str {
         Tab::Memory => "Memory",
         Tab::Addresses => "Address map",
         Tab::Time => "Time",
+        Tab::Roofline => "Roofline",
         Tab::WhatIf => "What if",
         Tab::Tuning => "Tuning",
         Tab::Compare => "Compare",
@@ -73,6 +74,7 @@ fn tab_content(viewer: Viewer, recordings: OpenRecordings, tab: Tab) -> AnyView 
         Tab::Memory => memory::memory(viewer).into_any(),
         Tab::Addresses => addresses::addresses(viewer).into_any(),
         Tab::Time => time::time(viewer).into_any(),
+        Tab::Roofline => roofline::roofline(viewer).into_any(),
         Tab::WhatIf => what_if::what_if(viewer).into_any(),
         Tab::Tuning => tuning::tuning(viewer).into_any(),
         Tab::Compare => compare::compare(viewer, recordings).into_any(),
@@ -89,7 +91,7 @@ fn has_detail_panel(viewer: Viewer, tab: Tab) -> bool {
         Tab::Memory | Tab::Addresses | Tab::Time => {
             viewer.detail.read().as_ref().is_some_and(|detail| !detail.kind.is_empty())
         }
-        Tab::Overview | Tab::WhatIf | Tab::Tuning | Tab::Compare => false,
+        Tab::Overview | Tab::Roofline | Tab::WhatIf | Tab::Tuning | Tab::Compare => false,
     }
 }
 
@@ -153,7 +155,7 @@ impl EmptyTab {
             Tab::Graph if !outline.has_graph => Some(Self::NO_GRAPH),
             Tab::Memory | Tab::Addresses if !has_memory && has_dims => Some(Self::UNKNOWN_DIMS),
             Tab::Memory | Tab::Addresses | Tab::WhatIf if !has_memory && !has_dims => Some(Self::NO_ALLOCATIONS),
-            Tab::Time if outline.spans_end_ns.is_none() => Some(Self::NO_TIMINGS),
+            Tab::Time | Tab::Roofline if outline.spans_end_ns.is_none() => Some(Self::NO_TIMINGS),
             Tab::Tuning if !outline.has_tuning => Some(Self::NO_TUNING),
             _ => None,
         }

@@ -9,6 +9,7 @@ use super::plot::{PlotArea, TOP_MARGIN, swatch};
 use super::recording::LatestAnswer;
 use super::table::table;
 use super::viewer::Viewer;
+use super::wait_marks::wait_marks;
 use super::zoom::AxisZoom;
 use crate::questions;
 use highwater_core::units::{format_ns, format_plural};
@@ -49,6 +50,7 @@ pub(super) fn time(viewer: Viewer) -> impl IntoView {
                     {tab.zoom.hint()}
                 </div>
                 {tab.zoom.area.view("Threads and streams", KeyBindings::Timeline, handle, content)}
+                {wait_marks(viewer, tab.zoom)}
                 <div class="legend">{tab.kind_keys()}</div>
             </section>
             {move || costs.get().map(|costs| table(viewer, &costs))}

@@ -20,6 +20,8 @@ pub(super) enum HeatMetric {
     Time,
     Memory,
     Peak,
+    Flops,
+    Efficiency,
 }
 
 /// A field that is `None` leaves the choice to the tab. People keep links, so the keys must not change.
@@ -58,6 +60,9 @@ pub(super) struct UrlState {
     pub(super) capacity: Option<String>,
     /// The sizes of a model's dimensions, written as a query string.
     dims: Option<String>,
+    /// The card whose ceilings the roofline has, as `--gpu` names it.
+    #[serde(rename = "gpu")]
+    pub(super) card: Option<String>,
     /// The position of the tuned problem that is shown.
     pub(super) problem: Option<usize>,
     /// The position of the other recording in the Compare tab.

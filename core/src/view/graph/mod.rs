@@ -21,6 +21,7 @@ use crate::analysis::time::critical_path::sources_first;
 use crate::cost::LocalCostModel;
 use crate::graph::{Graph, NodeId, Port};
 use crate::recording::MemoryHistory;
+use crate::units::add_known;
 use edges::EdgeBundles;
 use marks::GraphMarks;
 use scopes::ScopeTree;
@@ -36,6 +37,12 @@ pub struct BoxTotals {
     pub bytes: Option<u64>,
     /// What the nodes allocated that is live at the device's peak. This is `None` if blocks do not name their nodes.
     pub peak_bytes: Option<u64>,
+    /// The arithmetic of all runs, or of one if the graph never ran. This is `None` if no shapes are known.
+    pub flops: Option<u64>,
+    /// The time of the nodes that can be held against the card's rates.
+    pub rated_ns: u64,
+    /// The time that those nodes would take at the card's rates.
+    pub least_ns: u64,
     /// The length of the longest chain of nodes that leads to one of these.
     pub depth: u32,
     /// How many of the nodes have each mark.
@@ -43,21 +50,24 @@ pub struct BoxTotals {
 }
 
 impl BoxTotals {
+    /// How near the nodes come to the card's rates, in whole percent.
+    pub fn efficiency_percent(&self) -> Option<u64> {
+        if self.rated_ns == 0 {
+            return None;
+        }
+        Some((self.least_ns as f64 * 100.0 / self.rated_ns as f64).round() as u64)
+    }
+
     fn add(&mut self, other: Self) {
         self.nodes += other.nodes;
         self.time_ns = add_known(self.time_ns, other.time_ns);
         self.bytes = add_known(self.bytes, other.bytes);
         self.peak_bytes = add_known(self.peak_bytes, other.peak_bytes);
+        self.flops = add_known(self.flops, other.flops);
+        self.rated_ns = self.rated_ns.saturating_add(other.rated_ns);
+        self.least_ns = self.least_ns.saturating_add(other.least_ns);
         self.depth = self.depth.max(other.depth);
         self.marks.add(other.marks);
-    }
-}
-
-/// Adds the amounts that are known. The sum is `None` only if both are.
-fn add_known(a: Option<u64>, b: Option<u64>) -> Option<u64> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(a.saturating_add(b)),
-        _ => a.or(b),
     }
 }
 

@@ -146,9 +146,9 @@ fn launch_line_candidates(spans: &[Span], lanes: &[LaneBars], selected_span: Opt
 
 /// Converts times to the columns of a window.
 #[derive(Clone, Copy)]
-struct TimeScale {
-    window: Window,
-    width: usize,
+pub(super) struct TimeScale {
+    pub(super) window: Window,
+    pub(super) width: usize,
 }
 
 impl TimeScale {
@@ -163,7 +163,7 @@ impl TimeScale {
     }
 
     /// A time outside the window gets the nearer edge.
-    fn visible_column(self, time_ns: u64) -> f32 {
+    pub(super) fn visible_column(self, time_ns: u64) -> f32 {
         let column = (time_ns as f64 - self.window.from) / self.ns_per_column();
         column.clamp(0.0, self.width as f64) as f32
     }

@@ -1,8 +1,11 @@
 //! Sorts spans into the lanes of the Time tab. Each thread or stream is a lane, and spans that overlap go in its rows.
 
 mod bars;
+mod waits;
 
 pub use bars::{Bar, Bars, LaneBars, LanePoint, LaunchLine, SelectedBar};
+pub(crate) use waits::Waits;
+pub use waits::{WaitMark, WaitMarks};
 
 use crate::Recording;
 use crate::analysis::Groups;
