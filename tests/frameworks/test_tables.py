@@ -57,6 +57,12 @@ def test_the_tables_add_up_to_the_report(reported):
         assert dict(roles) == {role["role"]: role["bytes"] for role in memory["live_at_peak"]["roles"]}
         op_time = rows(f"SELECT sum(self_ns) FROM {table('spans')} WHERE rank = {rank} AND kind = 'op'")
         assert op_time == [(summary["time"]["op_ns"],)]
+        ops = f"{table('spans')} WHERE rank = {rank} AND kind = 'op' AND NOT is_warm_up"
+        categories = rows(f"SELECT category, sum(self_ns), sum(flops) FROM {ops} GROUP BY category")
+        reported_categories = summary["time"]["categories"]
+        assert {name: (ns, flops or 0) for name, ns, flops in categories} == {
+            category["name"]: (category["total_ns"], category["flops"] or 0) for category in reported_categories
+        }
 
     ooms = rows(f"SELECT run, rank, cause, requested_bytes FROM {table('ooms')}")
     assert ooms == [("job", 2, "fragmentation", 600 << 20)]

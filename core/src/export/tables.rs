@@ -7,7 +7,10 @@ use crate::analysis::origins::DeviceAnalysis;
 use crate::analysis::results::Bytes;
 use crate::analysis::{Analysis, AnalysisCache, holders, ooms, time};
 use crate::recording::levels::{events_until, levels};
-use crate::recording::{AllocationId, SpanKind};
+use crate::recording::{AllocationId, SpanId, SpanKind};
+use crate::analysis::time::roofline::describe;
+use crate::frameworks::kernel_names::short_name;
+use hashbrown::HashMap;
 use crate::report::{Options, Report};
 
 pub enum FlatValue {
@@ -31,6 +34,11 @@ pub struct FlatTable<'a> {
 
 fn integer(column: &'static str, value: impl Into<Option<u64>>) -> FlatCell {
     FlatCell { column, value: FlatValue::Integer(value.into()) }
+}
+
+/// A file's columns are signed, so an amount that is too large for them is unknown instead of negative.
+fn amount(column: &'static str, value: Option<u64>) -> FlatCell {
+    integer(column, value.filter(|value| i64::try_from(*value).is_ok()))
 }
 
 fn text(column: &'static str, value: impl Into<String>) -> FlatCell {
@@ -73,7 +81,7 @@ impl<'a> FlatTables<'a> {
             self.table("allocations", analysis.devices().flat_map(allocation_rows)),
             self.table("ooms", analysis.devices().flat_map(oom_rows)),
             self.table("steps", step_rows(self.recording)),
-            self.table("spans", span_rows(self.recording)),
+            self.table("spans", span_rows(analysis)),
         ]
     }
 
@@ -89,9 +97,12 @@ impl<'a> FlatTables<'a> {
 
 fn summary_row(report: &Report) -> FlatRow {
     let memory = report.main_device().map(|device| &report.memory[device]);
+    let roofline = report.time.roofline.as_ref();
     let communication_ns = match &report.time.communication {
         Some(communication) => Some(communication.total_ns),
         None => report.time.gpu.as_ref().map(|gpu| gpu.communication_ns),
+        optional_text("card", roofline.and_then(|roofline| roofline.card.clone())),
+        amount("step_flops", roofline.map(|roofline| roofline.step_flops)),
     };
     vec![
         json_name("format", report.format),
@@ -175,18 +186,52 @@ fn step_rows(recording: &Recording) -> impl Iterator<Item = FlatRow> {
     })
 }
 
-fn span_rows(recording: &Recording) -> impl Iterator<Item = FlatRow> {
-    recording.spans.iter().map(|span| {
+fn span_rows(analysis: Analysis<'_>) -> impl Iterator<Item = FlatRow> {
+    let recording = analysis.recording;
+    let mut short_names = HashMap::new();
+    recording.spans.iter().enumerate().map(move |(index, span)| {
+        let name = &recording.strings[span.name];
         let track = recording.tracks.get(usize::from(span.track));
-        vec![
+        let kernel_name = match span.kind {
+            SpanKind::Kernel => Some(short_names.entry(span.name).or_insert_with(|| short_name(name)).clone()),
+            _ => None,
+        };
+        let mut row = vec![
             text("kind", SpanKind::NAMES[span.kind as usize].to_lowercase()),
-            text("name", &recording.strings[span.name]),
+            text("name", name),
             optional_text("track", track.map(|track| recording.strings[*track].to_owned())),
             integer("start_ns", span.start_ns),
             integer("duration_ns", span.duration_ns),
             integer("self_ns", span.self_ns),
             flag("is_warm_up", span.is_warm_up),
             optional_text("device", span.device.map(|device| recording.strings[device].to_owned())),
-        ]
+            integer("span", index as u64),
+            optional_text("short_name", kernel_name),
+        ];
+        row.extend(work_cells(analysis, SpanId::from_index(index)));
+        row
     })
+}
+
+/// Only the span that is the call has its inputs, FLOPs and bytes, so that a sum over spans counts each call once.
+fn work_cells(analysis: Analysis, id: SpanId) -> FlatRow {
+    let recording = analysis.recording;
+    let work = analysis.span_work().of_span(id);
+    let op = work.and_then(|work| work.innermost_op).map(|op| recording.spans[op.index()].name);
+    let module = work.and_then(|work| work.module);
+    let workload = match work {
+        Some(work) if work.call == id => work.workload.map(|workload| &recording.workloads[workload]),
+        _ => None,
+    };
+    let inputs: Vec<String> = workload.iter().flat_map(|workload| &workload.inputs).map(describe).collect();
+    vec![
+        optional_text("category", work.map(|work| work.category.to_string())),
+        optional_text("op", op.map(|op| recording.strings[op].to_owned())),
+        optional_text("module", module.map(|module| analysis.contexts().modules[module].to_owned())),
+        flag("is_backward", work.is_some_and(|work| work.is_backward)),
+        integer("call_span", work.map(|work| work.call.index() as u64)),
+        optional_text("inputs", if inputs.is_empty() { None } else { Some(inputs.join(", ")) }),
+        amount("flops", workload.and_then(|workload| workload.flops)),
+        amount("bytes_moved", workload.and_then(|workload| workload.bytes)),
+    ]
 }

@@ -12,12 +12,16 @@ use crate::view::bands::Bands;
 use crate::view::changes::Comparison;
 use crate::view::chart::ChartSeries;
 use crate::view::graph::GraphView;
-use crate::view::lanes::Lanes;
+use crate::view::call_rates::CallRates;
+use crate::view::lanes::{Lanes, Waits};
+use crate::view::speed::MAX_OP_SHAPES;
+use crate::analysis::time;
+use crate::cards::Card;
 use crate::view::what_if::WatchedReplay;
 use crate::view::window::last_event;
 use crate::view::{
     AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview,
-    OverviewOptions, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Table, ViewOptions,
+    OverviewOptions, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks,
     Window, op_costs, sentences,
 };
 use std::cell::{OnceCell, Ref, RefCell};
@@ -29,6 +33,8 @@ pub struct Explorer {
     /// One for each device. A recording without devices has one too, for its graph.
     device_views: Vec<DeviceViews>,
     lanes: OnceCell<Lanes>,
+    waits: OnceCell<Waits>,
+    call_rates: OnceCell<CallRates>,
     /// The page asks for a replay's verdict and its chart in turn, so the last replay is kept.
     last_replay: RefCell<Option<KeptReplay>>,
 }
@@ -50,7 +56,7 @@ impl Explorer {
     pub fn new(open: OpenRecording) -> Self {
         let view_count = open.recording().memory.len().max(1);
         let device_views = std::iter::repeat_with(DeviceViews::default).take(view_count).collect();
-        Self { open, device_views, lanes: OnceCell::new(), last_replay: RefCell::default() }
+        Self { open, device_views, lanes: OnceCell::new(), waits: OnceCell::new(), call_rates: OnceCell::new(), last_replay: RefCell::default() }
     }
 
     /// For the questions that the command asks too.
@@ -157,6 +163,22 @@ impl Explorer {
         op_costs::table(self.recording())
     }
 
+    pub fn wait_marks(&self, window: Window, width: usize) -> WaitMarks {
+        let recording = self.recording();
+        let find_waits = || Waits::of(recording, &self.open.report().time, &time::sync_spans(recording));
+        self.waits.get_or_init(find_waits).marks(window, width)
+    }
+
+    /// Without the name of a card that Highwater knows, the card is the recording's own.
+    pub fn speed(&self, card: Option<String>) -> Speed {
+        let card = card.and_then(|name| Card::named(&name).ok());
+        Speed::of(self.recording(), &time::time(self.open.analysis(), MAX_OP_SHAPES, card))
+    }
+
+    fn call_rates(&self) -> &CallRates {
+        self.call_rates.get_or_init(|| CallRates::of(self.open.analysis()))
+    }
+
     pub fn tunings(&self) -> Vec<Tuning> {
         self.open.report().tuning.clone()
     }
@@ -165,7 +187,7 @@ impl Explorer {
 
     fn graph_view(&self, device: usize) -> Option<&GraphView> {
         let view = &self.device_views.get(device)?.graph;
-        view.get_or_init(|| GraphView::of(self.recording(), device, self.peak_events(device))).as_ref()
+        view.get_or_init(|| GraphView::of(self.recording(), self.call_rates(), device, self.peak_events(device))).as_ref()
     }
 
     /// The graph with these scopes open. With `alone`, it is only that node and its neighbours.
@@ -188,9 +210,9 @@ impl Explorer {
             Some(Selection::Block { device, id }) => {
                 Detail::of_block(self.device(device as usize)?, device as usize, id)?
             }
-            Some(Selection::Span(id)) => Detail::of_span(recording, self.lanes(), device, id as usize)?,
-            Some(Selection::Box(item)) => self.graph_view(device)?.describe(recording, device, Some(item))?,
-            None => self.graph_view(device)?.describe(recording, device, None)?,
+            Some(Selection::Span(id)) => Detail::of_span(self.open.analysis(), self.lanes(), self.call_rates(), device, id as usize)?,
+            Some(Selection::Box(item)) => self.graph_view(device)?.describe(recording, self.call_rates(), device, Some(item))?,
+            None => self.graph_view(device)?.describe(recording, self.call_rates(), device, None)?,
         };
         if let Some(item) = detail.focus.item
             && let Some(view) = self.graph_view(device)

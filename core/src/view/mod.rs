@@ -4,6 +4,7 @@
 
 pub(crate) mod bands;
 mod breakdown;
+pub(crate) mod call_rates;
 pub mod changes;
 pub(crate) mod chart;
 mod detail;

@@ -4,7 +4,9 @@ use super::lanes::SPAN_KINDS;
 use super::{Cell, Selection, Tab, Table, Target, Unit};
 use crate::Recording;
 use crate::analysis::Groups;
+use crate::frameworks::kernel_names::distinct_short_names;
 use crate::recording::{Span, SpanKind, Symbol};
+use hashbrown::HashMap;
 
 /// Spans that have the same name, kind and device share a row.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,6 +48,7 @@ pub(crate) fn table(recording: &Recording) -> Table {
         }
     }
 
+    let short_names = short_kernel_names(recording, costs.rows.iter().map(|(key, _)| key));
     let mut rows = Vec::new();
     for (key, cost) in costs.largest_first(|cost| cost.self_ns) {
         let kind = match key.device {
@@ -53,8 +56,12 @@ pub(crate) fn table(recording: &Recording) -> Table {
             None if key.kind == SpanKind::Launch as usize => "runtime call".to_owned(),
             None => SPAN_KINDS[key.kind].to_owned(),
         };
+        let full_name = recording.strings[key.name].to_owned();
         let cells = [
-            Cell::Text(recording.strings[key.name].to_owned()),
+            match short_names.get(&key.name) {
+                Some(short_name) => Cell::Short(short_name.clone(), full_name),
+                None => Cell::Text(full_name),
+            },
             Cell::Text(kind),
             Cell::Amount(Unit::Ns, cost.self_ns),
             Cell::Amount(Unit::Ns, cost.total_ns),
@@ -66,6 +73,14 @@ pub(crate) fn table(recording: &Recording) -> Table {
     }
     let headings = ["Name", "Kind", "Self time", "With callees", "Runs", "Mean", "Longest"];
     Table::new("Ops and kernels, over the whole recording", headings, rows)
+}
+
+fn short_kernel_names<'a>(recording: &Recording, keys: impl Iterator<Item = &'a OpCostKey>) -> HashMap<Symbol, String> {
+    let mut kernels: Vec<Symbol> = keys.filter(|key| key.kind == SpanKind::Kernel as usize).map(|key| key.name).collect();
+    kernels.sort_unstable_by_key(|name| name.index());
+    kernels.dedup();
+    let names: Vec<&str> = kernels.iter().map(|name| &recording.strings[*name]).collect();
+    kernels.into_iter().zip(distinct_short_names(&names)).collect()
 }
 
 fn is_work(span: &Span) -> bool {

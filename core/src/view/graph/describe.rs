@@ -6,6 +6,7 @@ use crate::analysis::time::node_timed_on;
 use crate::cost::NodeCost;
 use crate::graph::{Graph, NodeId, Port};
 use crate::units::{format_bytes, format_count, format_ns};
+use crate::view::call_rates::{CallRates, workload_of_node};
 use crate::view::detail::MAX_LINKS;
 use crate::view::time_costs::time_kind;
 use crate::view::{Detail, Link, Target, Unit};
@@ -24,12 +25,12 @@ pub struct SearchResults {
 
 impl GraphView {
     /// Describes an item, or the whole graph if `item` is `None`. Returns `None` if there is no such item.
-    pub(crate) fn describe(&self, recording: &Recording, device: usize, item: Option<GraphItem>) -> Option<Detail> {
+    pub(crate) fn describe(&self, recording: &Recording, rates: &CallRates, device: usize, item: Option<GraphItem>) -> Option<Detail> {
         let graph = recording.graph()?;
         let mut detail = match item {
             // The graph is asked instead of the scopes, because a link may lead to a weight, which has no box.
             Some(GraphItem::Node(id)) if graph.try_node(NodeId(id)).is_some() => {
-                self.describe_node(recording, graph, device, NodeId(id))
+                self.describe_node(recording, graph, rates, device, NodeId(id))
             }
             Some(scope @ GraphItem::Scope(id)) if self.scopes.contains(scope) => {
                 self.describe_scope(recording, graph, id)
@@ -76,11 +77,14 @@ impl GraphView {
             detail.add_fact("Repeated layers", scope.repeats.to_string());
         }
         detail.add_fact(time_label(recording), totals.time_ns.map(format_ns));
+        detail.add_amounts(totals.flops, None);
+        detail.add_fact("Efficiency", totals.efficiency_percent().map(|percent| format!("{percent}%")));
         detail.add_fact("Outputs and scratch", totals.bytes.map(format_bytes));
         detail.add_fact("Live at the peak", totals.peak_bytes.map(format_bytes));
 
         let nodes = self.scopes.nodes_in(id);
         detail.add_list("Most time", self.costliest(graph, &nodes, Unit::Ns, |totals| totals.time_ns));
+        detail.add_list("Most FLOPs", self.costliest(graph, &nodes, Unit::Flops, |totals| totals.flops));
         detail.add_list("Most memory", self.costliest(graph, &nodes, Unit::Bytes, |totals| totals.bytes));
         detail.add_list("Most at the peak", self.costliest(graph, &nodes, Unit::Bytes, |totals| totals.peak_bytes));
         detail
@@ -95,13 +99,14 @@ impl GraphView {
         ranked.into_iter().map(|node| node_link(graph, node, &unit.format(amount(node)))).collect()
     }
 
-    fn describe_node(&self, recording: &Recording, graph: &Graph, device: usize, id: NodeId) -> Detail {
+    fn describe_node(&self, recording: &Recording, graph: &Graph, rates: &CallRates, device: usize, id: NodeId) -> Detail {
         let node = graph.node(id);
         let mut detail = Detail::new("Node", node.name);
         detail.add_fact("Op", node.op.to_owned());
         // TensorFlow's names of devices are long, as in "/job:localhost/replica:0/task:0/device:GPU:0".
         detail.add_fact("Device", node.device.rsplit("/device:").next().map(str::to_owned));
         self.add_time_facts(&mut detail, recording, id);
+        self.add_work_facts(&mut detail, recording, rates, id);
         self.add_memory_facts(&mut detail, graph, id);
 
         let mark_counts = self.node_totals[id.index()].marks;
@@ -144,6 +149,15 @@ impl GraphView {
         {
             detail.add_fact("Slack in a step", format_ns(slack_ns));
         }
+    }
+
+    fn add_work_facts(&self, detail: &mut Detail, recording: &Recording, rates: &CallRates, id: NodeId) {
+        if let Some(workload) = workload_of_node(recording, id) {
+            let has_several_runs = self.measured_cost(id).is_some_and(|cost| cost.count() > 1);
+            detail.add_inputs(if has_several_runs { "Longest run's inputs" } else { "Input shapes" }, workload);
+        }
+        detail.add_amounts(self.flops(recording, id), self.bytes_moved(recording, id));
+        rates.add_rate_facts(detail, rates.of_node(id));
     }
 
     fn add_memory_facts(&self, detail: &mut Detail, graph: &Graph, id: NodeId) {

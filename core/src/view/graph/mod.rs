@@ -15,12 +15,13 @@ pub use marks::{Mark, MarkCounts};
 pub use scene::{Scene, SceneBox, SceneEdge};
 pub use scopes::GraphItem;
 
+use super::call_rates::CallRates;
 use super::window::last_event;
 use crate::Recording;
 use crate::analysis::time::critical_path::sources_first;
-use crate::cost::LocalCostModel;
+use crate::cost::{LocalCostModel, NodeCost};
 use crate::graph::{Graph, NodeId, Port};
-use crate::recording::MemoryHistory;
+use crate::recording::{MemoryHistory, Workload};
 use crate::units::add_known;
 use edges::EdgeBundles;
 use marks::GraphMarks;
@@ -86,7 +87,7 @@ impl GraphView {
     /// `peak_events` is the count of events at the device's peak, or `None` if the recording has no memory for it.
     ///
     /// Returns `None` if the recording has no graph.
-    pub(crate) fn of(recording: &Recording, device: usize, peak_events: Option<u64>) -> Option<Self> {
+    pub(crate) fn of(recording: &Recording, rates: &CallRates, device: usize, peak_events: Option<u64>) -> Option<Self> {
         let graph = recording.graph()?;
         let costs = if recording.has_run() {
             LocalCostModel::from_recording(recording)
@@ -110,6 +111,9 @@ impl GraphView {
                 time_ns: if recording.is_untimed { None } else { view.total_time_ns(id) },
                 bytes: view.own_bytes(graph, id),
                 peak_bytes: peak_bytes.as_ref().map(|by_node| by_node[id.index()]),
+                flops: view.flops(recording, id),
+                rated_ns: rates.of_node(id).rated_ns,
+                least_ns: rates.of_node(id).least_ns,
                 depth: depths[id.index()],
                 marks: view.marks.of_node(id),
             });
@@ -142,6 +146,30 @@ impl GraphView {
     fn total_time_ns(&self, node: NodeId) -> Option<u64> {
         let cost = self.costs.node(node)?;
         if cost.count() > 0 { Some(cost.total_ns()) } else { None }
+    }
+
+    fn flops(&self, recording: &Recording, node: NodeId) -> Option<u64> {
+        self.total_amount(recording, node, NodeCost::flops, |workload| workload.flops)
+    }
+
+    fn bytes_moved(&self, recording: &Recording, node: NodeId) -> Option<u64> {
+        self.total_amount(recording, node, NodeCost::bytes_moved, |workload| workload.bytes)
+    }
+
+    /// What a node's runs have counted, or else the graph's own figure for each run. A graph that never ran counts one.
+    fn total_amount(
+        &self,
+        recording: &Recording,
+        node: NodeId,
+        of_runs: fn(&NodeCost) -> Option<u64>,
+        of_workload: fn(&Workload) -> Option<u64>,
+    ) -> Option<u64> {
+        let cost = self.costs.node(node);
+        if let Some(amount) = cost.and_then(of_runs) {
+            return Some(amount);
+        }
+        let runs = if recording.has_run() { cost?.count() } else { 1 };
+        Some(of_workload(&recording.workloads[recording.workloads.of_node(node)?])?.saturating_mul(runs))
     }
 
     fn max_output_bytes(&self, output: Port) -> Option<u64> {

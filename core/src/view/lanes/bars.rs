@@ -1,6 +1,6 @@
 //! Turns the spans in a window into bars. Spans that are too narrow to see are drawn as one.
 
-use super::{Lanes, MAX_ROWS, RowSpan, is_on_gpu, launch_of, launched_by};
+use super::{Lanes, MAX_ROWS, RowSpan, is_on_gpu, launch_of, launched_by, shown_name};
 use crate::Recording;
 use crate::recording::Span;
 use crate::view::Window;
@@ -212,7 +212,7 @@ fn count_ending_before(row: &[RowSpan], time_ns: f64) -> usize {
 
 fn bar_name(recording: &Recording, span: &Span, columns: f32) -> String {
     if columns >= MIN_NAMED_BAR_COLUMNS {
-        recording.strings[span.name].chars().take(MAX_NAME_CHARACTERS).collect()
+        shown_name(recording, span).chars().take(MAX_NAME_CHARACTERS).collect()
     } else {
         String::new()
     }

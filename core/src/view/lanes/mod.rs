@@ -9,6 +9,7 @@ pub use waits::{WaitMark, WaitMarks};
 
 use crate::Recording;
 use crate::analysis::Groups;
+use crate::frameworks::kernel_names::short_name;
 use crate::recording::{Span, SpanKind};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -29,7 +30,7 @@ impl SpanLabel {
     /// Returns `None` if there is no such span.
     pub(crate) fn of(recording: &Recording, span_id: u32) -> Option<Self> {
         let span = recording.spans.get(span_id as usize)?;
-        Some(Self { name: recording.strings[span.name].to_owned(), duration_ns: span.duration_ns })
+        Some(Self { name: shown_name(recording, span), duration_ns: span.duration_ns })
     }
 }
 
@@ -151,6 +152,12 @@ fn row_end_ns(row: &[RowSpan]) -> u64 {
 
 pub(super) fn is_on_gpu(span: &Span) -> bool {
     matches!(span.kind, SpanKind::Kernel | SpanKind::Copy)
+}
+
+/// A span's name, which for a kernel is the short one.
+pub(super) fn shown_name(recording: &Recording, span: &Span) -> String {
+    let name = &recording.strings[span.name];
+    if span.kind == SpanKind::Kernel { short_name(name) } else { name.to_owned() }
 }
 
 /// The name of the thread or the stream that ran a span.

@@ -2,6 +2,7 @@
 
 use super::bars::TimeScale;
 use crate::Recording;
+use crate::recording::SpanId;
 use crate::report::{Gap, GpuTime, Time};
 use crate::units::{format_ns, format_plural};
 use crate::view::op_costs::span_target;
@@ -42,13 +43,13 @@ struct Wait {
 }
 
 impl Waits {
-    /// `sync_spans` are the positions of the spans in which the host waits for a device.
-    pub(crate) fn of(recording: &Recording, time: &Time, sync_spans: impl Iterator<Item = usize>) -> Self {
+    /// `sync_spans` are the spans in which the host waits for a device.
+    pub(crate) fn of(recording: &Recording, time: &Time, sync_spans: &[SpanId]) -> Self {
         let mut gaps = Vec::new();
         for device in &time.devices {
             gaps.extend(device.gaps.iter().map(|gap| Wait::of_gap(time, device, gap)));
         }
-        let mut syncs: Vec<Wait> = sync_spans.map(|span_id| Wait::of_sync(recording, span_id)).collect();
+        let mut syncs: Vec<Wait> = sync_spans.iter().map(|span| Wait::of_sync(recording, span.index())).collect();
         gaps.sort_by_key(|wait| wait.start_ns);
         syncs.sort_by_key(|wait| wait.start_ns);
         Self { gaps, syncs }
