@@ -15,7 +15,7 @@ use crate::view::graph::GraphView;
 use crate::view::call_rates::CallRates;
 use crate::view::lanes::{Lanes, Waits};
 use crate::view::speed::MAX_OP_SHAPES;
-use crate::analysis::time;
+use crate::analysis::time::{self, calls::TimedCalls, roofline::recorded_card};
 use crate::cards::Card;
 use crate::view::what_if::WatchedReplay;
 use crate::view::window::last_event;
@@ -171,8 +171,11 @@ impl Explorer {
 
     /// Without the name of a card that Highwater knows, the card is the recording's own.
     pub fn speed(&self, card: Option<String>) -> Speed {
-        let card = card.and_then(|name| Card::named(&name).ok());
-        Speed::of(self.recording(), &time::time(self.open.analysis(), MAX_OP_SHAPES, card))
+        let card = card.and_then(|name| Card::named(&name).ok()).or_else(|| recorded_card(self.recording()));
+        let analysis = self.open.analysis();
+        let mut time = self.open.report().time.clone();
+        time::add_work(&mut time, analysis, &TimedCalls::of(analysis), card, MAX_OP_SHAPES);
+        Speed::of(self.recording(), &time)
     }
 
     fn call_rates(&self) -> &CallRates {
