@@ -5,13 +5,13 @@
 use crate::Recording;
 use crate::analysis::origins::DeviceAnalysis;
 use crate::analysis::results::Bytes;
+use crate::analysis::time::roofline::describe;
 use crate::analysis::{Analysis, AnalysisCache, holders, ooms, time};
+use crate::frameworks::kernel_names::short_name;
 use crate::recording::levels::{events_until, levels};
 use crate::recording::{AllocationId, SpanId, SpanKind};
-use crate::analysis::time::roofline::describe;
-use crate::frameworks::kernel_names::short_name;
-use hashbrown::HashMap;
 use crate::report::{Options, Report};
+use hashbrown::HashMap;
 
 pub enum FlatValue {
     Integer(Option<u64>),
@@ -101,8 +101,6 @@ fn summary_row(report: &Report) -> FlatRow {
     let communication_ns = match &report.time.communication {
         Some(communication) => Some(communication.total_ns),
         None => report.time.gpu.as_ref().map(|gpu| gpu.communication_ns),
-        optional_text("card", roofline.and_then(|roofline| roofline.card.clone())),
-        amount("step_flops", roofline.map(|roofline| roofline.step_flops)),
     };
     vec![
         json_name("format", report.format),
@@ -113,6 +111,8 @@ fn summary_row(report: &Report) -> FlatRow {
         integer("ooms", memory.map_or(0, |memory| memory.ooms.len() as u64)),
         integer("step_ns", report.time.steps.as_ref().map(|steps| steps.median_ns)),
         integer("communication_ns", communication_ns),
+        optional_text("card", roofline.and_then(|roofline| roofline.card.clone())),
+        amount("step_flops", roofline.map(|roofline| roofline.step_flops)),
     ]
 }
 

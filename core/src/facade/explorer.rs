@@ -5,24 +5,24 @@
 use super::{DiffQuestion, OpenRecording};
 use crate::Recording;
 use crate::analysis::origins::DeviceAnalysis;
+use crate::analysis::time::{self, calls::TimedCalls, roofline::recorded_card};
+use crate::cards::Card;
 use crate::diff::Tally;
 use crate::report::Moment;
 use crate::tune::Tuning;
 use crate::view::bands::Bands;
+use crate::view::call_rates::CallRates;
 use crate::view::changes::Comparison;
 use crate::view::chart::ChartSeries;
 use crate::view::graph::GraphView;
-use crate::view::call_rates::CallRates;
 use crate::view::lanes::{Lanes, Waits};
 use crate::view::speed::MAX_OP_SHAPES;
-use crate::analysis::time::{self, calls::TimedCalls, roofline::recorded_card};
-use crate::cards::Card;
 use crate::view::what_if::WatchedReplay;
 use crate::view::window::last_event;
 use crate::view::{
     AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview,
-    OverviewOptions, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks,
-    Window, op_costs, sentences,
+    OverviewOptions, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table,
+    ViewOptions, WaitMarks, Window, op_costs, sentences,
 };
 use std::cell::{OnceCell, Ref, RefCell};
 
@@ -56,7 +56,14 @@ impl Explorer {
     pub fn new(open: OpenRecording) -> Self {
         let view_count = open.recording().memory.len().max(1);
         let device_views = std::iter::repeat_with(DeviceViews::default).take(view_count).collect();
-        Self { open, device_views, lanes: OnceCell::new(), waits: OnceCell::new(), call_rates: OnceCell::new(), last_replay: RefCell::default() }
+        Self {
+            open,
+            device_views,
+            lanes: OnceCell::new(),
+            waits: OnceCell::new(),
+            call_rates: OnceCell::new(),
+            last_replay: RefCell::default(),
+        }
     }
 
     /// For the questions that the command asks too.
@@ -190,7 +197,8 @@ impl Explorer {
 
     fn graph_view(&self, device: usize) -> Option<&GraphView> {
         let view = &self.device_views.get(device)?.graph;
-        view.get_or_init(|| GraphView::of(self.recording(), self.call_rates(), device, self.peak_events(device))).as_ref()
+        view.get_or_init(|| GraphView::of(self.recording(), self.call_rates(), device, self.peak_events(device)))
+            .as_ref()
     }
 
     /// The graph with these scopes open. With `alone`, it is only that node and its neighbours.
@@ -213,8 +221,12 @@ impl Explorer {
             Some(Selection::Block { device, id }) => {
                 Detail::of_block(self.device(device as usize)?, device as usize, id)?
             }
-            Some(Selection::Span(id)) => Detail::of_span(self.open.analysis(), self.lanes(), self.call_rates(), device, id as usize)?,
-            Some(Selection::Box(item)) => self.graph_view(device)?.describe(recording, self.call_rates(), device, Some(item))?,
+            Some(Selection::Span(id)) => {
+                Detail::of_span(self.open.analysis(), self.lanes(), self.call_rates(), device, id as usize)?
+            }
+            Some(Selection::Box(item)) => {
+                self.graph_view(device)?.describe(recording, self.call_rates(), device, Some(item))?
+            }
             None => self.graph_view(device)?.describe(recording, self.call_rates(), device, None)?,
         };
         if let Some(item) = detail.focus.item

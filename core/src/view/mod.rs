@@ -55,7 +55,9 @@ pub use overview::{Medium, Overview, OverviewOptions};
 pub use peak::{PeakFigure, PeakSummary};
 pub use segments::{AddressPicture, SegmentRow, UsedRange};
 pub use selection::{Link, Selection, Tab, Target};
-pub use speed::{PlotLabel, PlotPoint, RooflineCeiling, RooflinePlot, RooflinePoint, Speed, StepBar, StepPart, StepPartKind};
+pub use speed::{
+    PlotLabel, PlotPoint, RooflineCeiling, RooflinePlot, RooflinePoint, Speed, StepBar, StepPart, StepPartKind,
+};
 pub use statements::Statement;
 pub use table::{Cell, SortColumn, Table, TableRow, Unit};
 pub use timeline::Timeline;

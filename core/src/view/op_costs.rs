@@ -76,7 +76,8 @@ pub(crate) fn table(recording: &Recording) -> Table {
 }
 
 fn short_kernel_names<'a>(recording: &Recording, keys: impl Iterator<Item = &'a OpCostKey>) -> HashMap<Symbol, String> {
-    let mut kernels: Vec<Symbol> = keys.filter(|key| key.kind == SpanKind::Kernel as usize).map(|key| key.name).collect();
+    let mut kernels: Vec<Symbol> =
+        keys.filter(|key| key.kind == SpanKind::Kernel as usize).map(|key| key.name).collect();
     kernels.sort_unstable_by_key(|name| name.index());
     kernels.dedup();
     let names: Vec<&str> = kernels.iter().map(|name| &recording.strings[*name]).collect();

@@ -10,8 +10,17 @@ use highwater_core::view::{Outline, Tab};
 use leptos::prelude::*;
 use std::sync::Arc;
 
-const TABS: [Tab; 9] =
-    [Tab::Overview, Tab::Graph, Tab::Memory, Tab::Addresses, Tab::Time, Tab::Roofline, Tab::WhatIf, Tab::Tuning, Tab::Compare];
+const TABS: [Tab; 9] = [
+    Tab::Overview,
+    Tab::Graph,
+    Tab::Memory,
+    Tab::Addresses,
+    Tab::Time,
+    Tab::Roofline,
+    Tab::WhatIf,
+    Tab::Tuning,
+    Tab::Compare,
+];
 
 pub(super) fn tabs(recordings: OpenRecordings, recording: RecordingHandle, outline: Arc<Outline>) -> impl IntoView {
     let default_tab = default_tab(&outline);

@@ -23,12 +23,12 @@ pub(crate) mod unfused_attention;
 mod work;
 
 use super::Analysis;
-use super::results::{GpuTime, NodeTime, OpTime, Steps, Time, TimedOn};
+use super::results::{CategoryTime, GpuTime, NodeTime, OpTime, Steps, Time, TimedOn};
 use crate::Recording;
 use crate::cards::Card;
 use crate::cost::LocalCostModel;
 use crate::graph::NodeId;
-use crate::recording::SpanKind;
+use crate::recording::{SpanId, SpanKind};
 use calls::TimedCalls;
 use critical_path::Schedule;
 use std::cmp::Reverse;
@@ -82,6 +82,17 @@ pub(crate) fn add_work(time: &mut Time, analysis: Analysis, calls: &TimedCalls, 
     } else {
         roofline::of_counted_step(recording, card)
     };
+}
+
+/// The time of each kind of work, the costliest first.
+pub(crate) fn categories(analysis: Analysis) -> Vec<CategoryTime> {
+    categories::categories(&TimedCalls::of(analysis))
+}
+
+/// Every span in which the host waits for a device, in order of time.
+pub(crate) fn sync_spans(recording: &Recording) -> Vec<SpanId> {
+    let host = host::HostWaits::of(recording, &DeviceWork::of_each_device(recording));
+    host.syncs.iter().map(|sync| sync.id).collect()
 }
 
 /// How long the steps took. Returns `None` if the recording marks none outside warm-up.

@@ -5,15 +5,21 @@ use super::runs::{SpanNode, find_node};
 use crate::Recording;
 use crate::analysis::Analysis;
 use crate::recording::{Category, Span, SpanId, SpanKind};
-use crate::view::call_rates::CallRates;
 use crate::units::format_ns;
 use crate::view::Link;
+use crate::view::call_rates::CallRates;
 use crate::view::lanes::{Lanes, SPAN_KINDS, launch_of, launched_by, shown_name, track_name};
 use crate::view::op_costs::span_target;
 
 impl Detail {
     /// Returns `None` if there is no such span.
-    pub(crate) fn of_span(analysis: Analysis, lanes: &Lanes, rates: &CallRates, device: usize, span_id: usize) -> Option<Self> {
+    pub(crate) fn of_span(
+        analysis: Analysis,
+        lanes: &Lanes,
+        rates: &CallRates,
+        device: usize,
+        span_id: usize,
+    ) -> Option<Self> {
         let recording = analysis.recording;
         let spans = &recording.spans;
         let span = spans.get(span_id)?;

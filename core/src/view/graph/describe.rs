@@ -25,7 +25,13 @@ pub struct SearchResults {
 
 impl GraphView {
     /// Describes an item, or the whole graph if `item` is `None`. Returns `None` if there is no such item.
-    pub(crate) fn describe(&self, recording: &Recording, rates: &CallRates, device: usize, item: Option<GraphItem>) -> Option<Detail> {
+    pub(crate) fn describe(
+        &self,
+        recording: &Recording,
+        rates: &CallRates,
+        device: usize,
+        item: Option<GraphItem>,
+    ) -> Option<Detail> {
         let graph = recording.graph()?;
         let mut detail = match item {
             // The graph is asked instead of the scopes, because a link may lead to a weight, which has no box.
@@ -99,7 +105,14 @@ impl GraphView {
         ranked.into_iter().map(|node| node_link(graph, node, &unit.format(amount(node)))).collect()
     }
 
-    fn describe_node(&self, recording: &Recording, graph: &Graph, rates: &CallRates, device: usize, id: NodeId) -> Detail {
+    fn describe_node(
+        &self,
+        recording: &Recording,
+        graph: &Graph,
+        rates: &CallRates,
+        device: usize,
+        id: NodeId,
+    ) -> Detail {
         let node = graph.node(id);
         let mut detail = Detail::new("Node", node.name);
         detail.add_fact("Op", node.op.to_owned());

@@ -87,7 +87,12 @@ impl GraphView {
     /// `peak_events` is the count of events at the device's peak, or `None` if the recording has no memory for it.
     ///
     /// Returns `None` if the recording has no graph.
-    pub(crate) fn of(recording: &Recording, rates: &CallRates, device: usize, peak_events: Option<u64>) -> Option<Self> {
+    pub(crate) fn of(
+        recording: &Recording,
+        rates: &CallRates,
+        device: usize,
+        peak_events: Option<u64>,
+    ) -> Option<Self> {
         let graph = recording.graph()?;
         let costs = if recording.has_run() {
             LocalCostModel::from_recording(recording)

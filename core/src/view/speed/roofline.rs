@@ -127,7 +127,8 @@ impl RooflinePlot {
         let mut named: Vec<PlotPoint> = Vec::new();
         for point in self.points.iter_mut().take(MAX_NAMED_POINTS) {
             let PlotPoint { x, y } = point.place;
-            point.is_named = named.iter().all(|other| (other.x - x).abs() > NAME_WIDTH || (other.y - y).abs() > NAME_HEIGHT);
+            point.is_named =
+                named.iter().all(|other| (other.x - x).abs() > NAME_WIDTH || (other.y - y).abs() > NAME_HEIGHT);
             if point.is_named {
                 named.push(point.place);
             }

@@ -57,7 +57,8 @@ impl HeatMetric {
 /// The metrics of which a graph with these totals has anything to show.
 pub(super) fn available_metrics(totals: &BoxTotals) -> Vec<HeatMetric> {
     let all = [HeatMetric::Time, HeatMetric::Memory, HeatMetric::Peak, HeatMetric::Flops];
-    let mut available: Vec<_> = all.into_iter().filter(|metric| metric.amount(totals).is_some_and(|amount| amount > 0)).collect();
+    let mut available: Vec<_> =
+        all.into_iter().filter(|metric| metric.amount(totals).is_some_and(|amount| amount > 0)).collect();
     if totals.efficiency_percent().is_some() {
         available.push(HeatMetric::Efficiency);
     }
@@ -118,13 +119,16 @@ impl HeatScale {
             let limit = self.max_amount / STEP_RATIO.pow(HOTTEST_STEP - step);
             view! { <i class=heat_class(step) title=format!("Up to {}", self.metric.format(limit))></i> }
         });
-        Some(view! {
-            <span class="legend scale">
-                {self.metric.legend_label()} ": 0"
-                <span>{swatches.collect_view()}</span>
-                {self.metric.format(self.max_amount)}
-            </span>
-        }.into_any())
+        Some(
+            view! {
+                <span class="legend scale">
+                    {self.metric.legend_label()} ": 0"
+                    <span>{swatches.collect_view()}</span>
+                    {self.metric.format(self.max_amount)}
+                </span>
+            }
+            .into_any(),
+        )
     }
 }
 
