@@ -182,7 +182,7 @@ impl Explorer {
         let analysis = self.open.analysis();
         let mut time = self.open.report().time.clone();
         time::add_work(&mut time, analysis, &TimedCalls::of(analysis), card, MAX_OP_SHAPES);
-        Speed::of(self.recording(), &time)
+        Speed::of(self.recording(), &time, card)
     }
 
     fn call_rates(&self) -> &CallRates {

@@ -90,7 +90,7 @@ impl CallRates {
     pub(super) fn add_call_facts(&self, detail: &mut Detail, call: SpanId) {
         let Some(work) = self.by_call.get(&call) else { return };
         if self.is_on_device {
-            detail.add_fact("Device time of the call", format_ns(work.duration_ns));
+            detail.add_fact("Kernel time", format_ns(work.duration_ns));
         }
         self.add_rate_facts(detail, *work);
     }

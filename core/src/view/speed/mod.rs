@@ -9,7 +9,9 @@ pub use step_bar::{StepBar, StepPart, StepPartKind};
 use super::op_costs::span_target;
 use super::{Cell, Table, Unit};
 use crate::Recording;
-use crate::report::{Bound, OpShapeTime, Time};
+use crate::cards::{CARDS, Card};
+use crate::recording::Accelerator;
+use crate::report::{Bound, CategoryTime, GpuTime, OpShapeTime, Time};
 use crate::units::format_percent;
 use serde::{Deserialize, Serialize};
 
@@ -29,18 +31,26 @@ pub struct Speed {
 }
 
 impl Speed {
-    pub(crate) fn of(recording: &Recording, time: &Time) -> Self {
-        let plot = RooflinePlot::of(recording, time);
+    /// `time` must have been rated against `card`.
+    pub(crate) fn of(recording: &Recording, time: &Time, card: Option<&Card>) -> Self {
+        let plot = RooflinePlot::of(recording, time, card);
         let mut cards = Vec::new();
-        if plot.is_some() && !time.devices.is_empty() {
-            cards.extend(crate::cards::CARDS.iter().map(|card| card.key.to_owned()));
+        if plot.is_some() && working_device(time).is_some() {
+            cards.extend(CARDS.iter().map(|card| card.key.to_owned()));
         }
         let sentences = match &plot {
-            Some(plot) => [card_sentence(time)].into_iter().chain(coverage_sentence(time, plot)).collect(),
+            Some(plot) => {
+                [card_sentence(recording, time, card)].into_iter().chain(coverage_sentence(time, plot)).collect()
+            }
             None => vec![why_no_plot(time).to_owned()],
         };
         Self { step: StepBar::of(time), plot, sentences, cards, ops: op_table(recording, time) }
     }
+}
+
+/// The busiest accelerator, unless none runs a kernel. The times of the work are then the host's.
+fn working_device(time: &Time) -> Option<&GpuTime> {
+    if time.top_kernels.is_empty() { None } else { time.gpu.as_ref() }
 }
 
 fn why_no_plot(time: &Time) -> &'static str {
@@ -52,35 +62,43 @@ fn why_no_plot(time: &Time) -> &'static str {
     }
 }
 
-fn card_sentence(time: &Time) -> String {
-    if time.devices.is_empty() {
+fn card_sentence(recording: &Recording, time: &Time, card: Option<&Card>) -> String {
+    if working_device(time).is_none() {
         return "The ops ran on the host, whose peak rates Highwater does not know, so the plot has no ceilings."
             .to_owned();
     }
-    let roofline = time.roofline.as_ref();
-    if let Some(card) = roofline.and_then(|roofline| roofline.card.as_ref()) {
+    if let Some(card) = card {
         return format!(
-            "The lines are the peak rates of the {card} card. Memory limits an op under a slope, and arithmetic limits \
-             one under a flat line. An op can lie above a slope if its data is in the cache."
+            "The lines are the peak rates of {}. Memory limits an op under the slope, and arithmetic limits one under \
+             a flat line. An op can lie above the slope if its data is in the cache.",
+            card.title
         );
     }
-    let reason = match roofline.and_then(|roofline| roofline.device_name.as_ref()) {
-        Some(name) => format!("Highwater does not know the peak rates of the {name}"),
-        None => "The recording does not name its card".to_owned(),
+    let reason = match &recording.accelerator {
+        Some(Accelerator { name, .. }) if !name.is_empty() => {
+            format!("Highwater does not know the peak rates of the {name}")
+        }
+        _ => "The recording does not name its card".to_owned(),
     };
     format!("{reason}, so the plot has no ceilings. Choose a card to draw them.")
 }
 
 fn coverage_sentence(time: &Time, plot: &RooflinePlot) -> Option<String> {
-    let all_ns: f64 = time.categories.iter().map(|category| category.total_ns as f64).sum();
-    let plotted_ns: f64 = plot.points.iter().map(|point| point.total_ns as f64).sum();
-    if plotted_ns >= all_ns {
+    let left_out_ns = |category: &CategoryTime| {
+        let points = plot.points.iter().filter(|point| point.category == category.name);
+        points.fold(category.total_ns, |rest_ns, point| rest_ns.saturating_sub(point.total_ns))
+    };
+    let most_left_out = time.categories.iter().max_by_key(|category| left_out_ns(category))?;
+    if left_out_ns(most_left_out) == 0 {
         return None;
     }
+    let all_ns: f64 = time.categories.iter().map(|category| category.total_ns as f64).sum();
+    let plotted_ns: f64 = plot.points.iter().map(|point| point.total_ns as f64).sum();
     Some(format!(
-        "The points cover {} of the work's time. The rest does no arithmetic, has no known shapes, or is not among \
-         the {MAX_OP_SHAPES} costliest ops.",
-        format_percent(plotted_ns / all_ns)
+        "The points cover {} of the work's time, and the category with the most time left out is {}. An op has no \
+         point if it does no arithmetic, if the recording does not tell its FLOPs, or if it takes very little time.",
+        format_percent(plotted_ns / all_ns),
+        most_left_out.name
     ))
 }
 

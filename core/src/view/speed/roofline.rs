@@ -1,7 +1,8 @@
 //! The roofline plot: each op's rate of arithmetic against its FLOPs per byte, under the card's ceilings.
 
-use super::limit_name;
+use super::{limit_name, working_device};
 use crate::Recording;
+use crate::cards::Card;
 use crate::recording::Category;
 use crate::report::{OpShapeTime, Time};
 use crate::units::{format_bandwidth, format_count, format_flop_rate, format_ns, format_percent, format_plural};
@@ -11,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 /// An axis leaves at least this much room around its values, in powers of ten.
 const AXIS_MARGIN: f64 = 0.2;
+/// An op that takes this many times less than the costliest has no point, as it would only stretch the axes.
+const MAX_TIME_RATIO: u64 = 200;
 /// Only the costliest points have their op's name beside them.
-const MAX_NAMED_POINTS: usize = 8;
+const MAX_NAMED_POINTS: usize = 20;
 /// The room that a name takes, as shares of the plot.
 const NAME_WIDTH: f64 = 0.25;
 const NAME_HEIGHT: f64 = 0.06;
@@ -81,10 +84,11 @@ struct PeakRate<'a> {
 }
 
 impl RooflinePlot {
-    pub(super) fn of(recording: &Recording, time: &Time) -> Option<Self> {
-        let ops: Vec<RatedOp> = time.top_op_shapes.iter().filter_map(RatedOp::of).collect();
+    pub(super) fn of(recording: &Recording, time: &Time, card: Option<&Card>) -> Option<Self> {
+        let mut ops: Vec<RatedOp> = time.top_op_shapes.iter().filter_map(RatedOp::of).collect();
         let longest_ns = ops.iter().map(|rated| rated.op.total_ns).max()?;
-        let bandwidth = time.roofline.as_ref().and_then(|roofline| roofline.peak_bytes_per_second);
+        ops.retain(|rated| rated.op.total_ns >= longest_ns / MAX_TIME_RATIO);
+        let bandwidth = working_device(time).and(card).map(Card::bytes_per_second);
         let peaks = if bandwidth.is_some() { peak_rates(&ops) } else { Vec::new() };
         let peak_bandwidth = bandwidth.unwrap_or(1) as f64;
 
@@ -172,6 +176,8 @@ fn peak_rates<'a>(ops: &[RatedOp<'a>]) -> Vec<PeakRate<'a>> {
         let (Some(flop_rate @ 1..), Some(precision)) = (op.peak_flops_per_second, op.precision.as_deref()) else {
             continue;
         };
+        // Only products run on tensor cores, so all other work is held against the rate of float32.
+        let precision = if op.category.is_product() { precision } else { "float32" };
         match peaks.iter_mut().find(|peak| peak.flop_rate == flop_rate) {
             Some(peak) if peak.precisions.contains(&precision) => {}
             Some(peak) => peak.precisions.push(precision),

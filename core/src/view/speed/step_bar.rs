@@ -1,5 +1,6 @@
 //! The time of a step as one stacked bar: the kinds of work, and then the causes of idle time.
 
+use super::working_device;
 use crate::recording::Category;
 use crate::report::{GpuTime, IdleCause, Time};
 use crate::units::format_ns;
@@ -39,7 +40,7 @@ impl StepBar {
         let idle = idle_parts(time);
         let work_ns = total_ns(&work);
         let idle_ns = total_ns(&idle);
-        let whole_ns = match (&time.steps, &time.gpu) {
+        let whole_ns = match (&time.steps, working_device(time)) {
             (Some(steps), _) => steps.median_ns,
             (None, Some(gpu)) => gpu.busy_ns.saturating_sub(gpu.left_over_ns).saturating_add(gpu.idle_ns),
             (None, None) => work_ns,
@@ -56,7 +57,8 @@ impl StepBar {
         let parts_ns = work_ns.saturating_add(idle_ns);
         if parts_ns.saturating_sub(whole_ns) > tolerance_ns {
             bar.notes.push(format!(
-                "The parts add up to {}, because work overlaps or steps differ, so the work is drawn narrower.",
+                "The parts add up to {}, so the work is drawn narrower. Kernels and threads can overlap, steps differ, \
+                 and a gap can begin before its step.",
                 format_ns(parts_ns)
             ));
         }
@@ -67,7 +69,7 @@ impl StepBar {
         bar.parts.extend(idle);
         let rest_ns = whole_ns.saturating_sub(parts_ns);
         if rest_ns > tolerance_ns {
-            let name = if time.gpu.is_some() { "not accounted for" } else { "outside ops" };
+            let name = if working_device(time).is_some() { "not accounted for" } else { "outside ops" };
             bar.parts.push(StepPart::new(StepPartKind::Rest, name.to_owned(), rest_ns));
         }
         bar.parts.retain(|part| part.duration_ns > 0);
@@ -97,7 +99,7 @@ fn total_ns(parts: &[StepPart]) -> u64 {
 /// The report sums the categories over all steps and devices, so they are cut down to one of each.
 fn work_parts(time: &Time) -> Vec<StepPart> {
     let step_count = time.steps.as_ref().map_or(1, |steps| steps.count.max(1));
-    let device_share = time.gpu.as_ref().map_or(1.0, |gpu| share_of_busy_time(time, gpu));
+    let device_share = working_device(time).map_or(1.0, |gpu| share_of_busy_time(time, gpu));
     let mut parts = Vec::new();
     for category in &time.categories {
         let duration_ns = (category.total_ns as f64 * device_share / step_count as f64).round() as u64;
@@ -112,7 +114,7 @@ fn share_of_busy_time(time: &Time, gpu: &GpuTime) -> f64 {
 }
 
 fn idle_parts(time: &Time) -> Vec<StepPart> {
-    let Some(gpu) = &time.gpu else { return Vec::new() };
+    let Some(gpu) = working_device(time) else { return Vec::new() };
     match gpu.step_idle {
         Some(idle) => {
             let part = |(cause, idle_ns)| StepPart::new(StepPartKind::Idle(cause), format!("idle: {cause}"), idle_ns);
@@ -124,7 +126,7 @@ fn idle_parts(time: &Time) -> Vec<StepPart> {
 }
 
 fn title(time: &Time, whole_ns: u64) -> String {
-    let place = match &time.gpu {
+    let place = match working_device(time) {
         Some(GpuTime { device: Some(name), .. }) if time.devices.len() > 1 => format!("{name}, the busiest device"),
         Some(gpu) => format!("the {}", gpu.noun()),
         None => "the host".to_owned(),
