@@ -6,8 +6,8 @@ use crate::cost::work::{self, NodeOutputs};
 use crate::graph::{Graph, NodeId};
 use crate::recording::tuning::Tuning;
 use crate::recording::{
-    Allocation, AllocatorKind, Annotation, DeviceIndex, Execution, Framework, RecordedStep, Recording,
-    RecordingBuilder, Segment, Span, SpanId, SpanKind, WarningKind, WorkloadId,
+    Allocation, AllocatorKind, Annotation, Category, DeviceIndex, Execution, Framework, RecordedStep, Recording,
+    RecordingBuilder, Segment, Span, SpanId, SpanKind, WarningKind, Workload, WorkloadId,
 };
 use crate::storage::ChunkWriter;
 use crate::strings::Symbol;
@@ -99,7 +99,10 @@ impl RunLog {
     fn assign_workload(&mut self, node: NodeId, execution: &mut Execution) -> Option<WorkloadId> {
         self.outputs.observe(node, &execution.outputs);
         let Recording { graph, strings, workloads, .. } = &mut self.builder.recording;
-        let workload = self.outputs.workload(graph.as_ref()?, node, strings, workloads);
+        let computed = self.outputs.workload(graph.as_ref()?, node, strings, workloads);
+        // An input or an output of the model takes time only to be copied.
+        let copy = Workload { category: Some(Category::Copy), ..Workload::of_op(self.ops[node.index()]) };
+        let workload = Some(computed.unwrap_or_else(|| workloads.intern(copy)));
         work::assign(execution, workload, workloads);
         workload
     }

@@ -77,7 +77,11 @@ fn repeats_after_warm_up<'a>(recording: &Recording, compilations: &[Compilation<
     let end_ns = last_step.start_ns.saturating_add(last_step.duration_ns);
     // Steps count from 1 here, and 0 is the time before them.
     let step_of = |span: &Span| steps.partition_point(|step| step.start_ns <= span.start_ns);
-    let first_step = if earliest.may_be_first() { step_of(earliest.span).max(1) } else { 0 };
+    // A profile that `highwater record` begins after the first step may have missed the first compilation.
+    let begins_late = recording.coverage.as_ref().is_some_and(|coverage| coverage.first_timed_step > Some(1));
+    let recurs = compilations.iter().any(|later| step_of(later.span) > step_of(earliest.span).max(1));
+    let may_be_first = earliest.may_be_first() && !(begins_late && recurs);
+    let first_step = if may_be_first { step_of(earliest.span).max(1) } else { 0 };
 
     let spans = compilations.iter().map(|compilation| compilation.span);
     let repeats: Vec<&Span> =
@@ -86,7 +90,7 @@ fn repeats_after_warm_up<'a>(recording: &Recording, compilations: &[Compilation<
     let is_past_warm_up = if earliest.version.is_none() {
         repeat_steps.len() >= LEAST_UNCERTAIN_REPEATS
     } else {
-        !earliest.may_be_first() || repeat_steps.iter().any(|step| *step >= first_step + WARM_UP_STEPS)
+        !may_be_first || repeat_steps.iter().any(|step| *step >= first_step + WARM_UP_STEPS)
     };
     if is_past_warm_up { repeats } else { Vec::new() }
 }
@@ -135,6 +139,7 @@ fn add_jax_compilations<'a>(recording: &'a Recording, thread: &[&'a Span], found
     let mut called = HashSet::new();
     let mut call_end_ns = 0;
     let mut current_call = None;
+    let earlier_count = found.len();
     for span in thread {
         let name = &recording.strings[span.name];
         if span.start_ns < call_end_ns {
@@ -145,8 +150,17 @@ fn add_jax_compilations<'a>(recording: &'a Recording, thread: &[&'a Span], found
             let version = Some(Version { function, is_first: called.insert(function) });
             current_call = Some(Compilation { compiler: Compiler::Jax, version, span });
             call_end_ns = span.end_ns();
+        } else if compilers::is_jax_compilation(name) && is_in_cut_call(recording, span) {
+            let function = found[earlier_count..].last().and_then(|previous| previous.version);
+            let version = function.map(|version| Version { is_first: false, ..version });
+            found.extend(version.map(|_| Compilation { compiler: Compiler::Jax, version, span }));
         }
     }
+}
+
+/// `highwater record` stops the profiler before the last step's call has returned, so that call has no span.
+fn is_in_cut_call(recording: &Recording, span: &Span) -> bool {
+    recording.coverage.is_some() && recording.steps.last().is_some_and(|step| step.start_ns <= span.start_ns)
 }
 
 /// The functions that are traced as a part of another are left out.

@@ -79,7 +79,9 @@ pub(super) fn of_tensorflow_op(op: Symbol, stats: &EventStats, strings: &mut Str
 
 /// Returns `None` if the stats of a device's plane say nothing of the device.
 pub(super) fn accelerator(stats: &EventStats) -> Option<Accelerator> {
-    let name = stats.bytes(StatKind::DeviceName).or(stats.bytes(StatKind::DeviceVendor));
+    // AMD's cards that have no name are told apart by their size, and another vendor's must not be taken for one.
+    let other_vendor = stats.bytes(StatKind::DeviceVendor).filter(|vendor| *vendor != b"AMD");
+    let name = stats.bytes(StatKind::DeviceName).or(other_vendor);
     let accelerator = Accelerator {
         name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
         multiprocessors: stats.integer(StatKind::CoreCount).and_then(|count| count.try_into().ok()),
