@@ -43,7 +43,12 @@ pub(super) fn verdict(dry_run: &DryRunVerdict) -> Statement {
 /// Gives the work of a step, and the least time that the card could take for it.
 pub(super) fn step_work(dry_run: &DryRunVerdict) -> Option<String> {
     let step = dry_run.step.as_ref()?;
-    let at_least = if step.uncounted_ops.is_empty() { "" } else { "at least " };
+    let is_incomplete = !step.uncounted_ops.is_empty();
+    if is_incomplete && step.flops == 0 {
+        let ops = list_of(&step.uncounted_ops);
+        return Some(format!("The FLOPs of a step cannot be told, because the work of {ops} is unknown."));
+    }
+    let at_least = if is_incomplete { "at least " } else { "" };
     let on_each = if dry_run.gpus > 1 { " on each GPU" } else { "" };
     let mut text = format!(
         "A step computes {at_least}{}{on_each}, and reads and writes at least {}.",
@@ -61,15 +66,22 @@ pub(super) fn step_work(dry_run: &DryRunVerdict) -> Option<String> {
         text +=
             &format!(" Its collectives exchange {}, whose time is not counted.", format_bytes(step.collective_bytes));
     }
-    if !step.uncounted_ops.is_empty() {
-        let (named, others) = step.uncounted_ops.split_at(step.uncounted_ops.len().min(NAMED_OPS));
-        text += &format!(" The work of these ops is unknown, and is left out: {}", named.join(", "));
-        if !others.is_empty() {
-            text += &format!(" and {}", format_plural(others.len() as u64, "other"));
-        }
-        text.push('.');
+    if is_incomplete {
+        text += &format!(" These figures leave out {}, whose work is unknown.", list_of(&step.uncounted_ops));
     }
     Some(text)
+}
+
+fn list_of(ops: &[String]) -> String {
+    match ops {
+        [] => String::new(),
+        [only] => only.clone(),
+        [first @ .., last] if ops.len() <= NAMED_OPS => format!("{} and {last}", first.join(", ")),
+        _ => {
+            let others = format_plural((ops.len() - NAMED_OPS) as u64, "other op");
+            format!("{} and {others}", ops[..NAMED_OPS].join(", "))
+        }
+    }
 }
 
 /// Says which figures are exact and which are not.
