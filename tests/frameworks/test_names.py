@@ -150,6 +150,11 @@ def test_the_trainer_has_optimizer_steps_and_the_models_own_names(virtual_gpu):
     assert role_bytes(live, "optimizer-state") == pytest.approx(2 * role_bytes(live, "parameters"), abs=512)
     assert role_bytes(live, "unknown") < 0.01 * live["bytes"]
     assert memory_of(summary, "cuda:0")["leaks"] == []
+    # Each weight has three products for each token. Attention has two forward and five backward, in each layer.
+    tokens = 2 * 2 * 128
+    weight_count = 4 * (4 * 64 * 64 + 3 * 64 * 512) + 64 * 99
+    flops = 2 * tokens * (3 * weight_count + 4 * 7 * 128 * 64)
+    assert summary["time"]["roofline"]["step_flops"] == flops
 
 
 def test_generating_has_steps_and_a_kv_cache_that_is_no_leak():
@@ -169,6 +174,7 @@ def test_lightning_has_only_its_optimizers_state(virtual_gpu):
     live = memory_of(summary, "cuda:0")["live_at_peak"]
     assert summary["coverage"]["steps"] == 8
     assert role_bytes(live, "optimizer-state") == 2 * 1024 * 1024 * 4
+    assert summary["time"]["roofline"]["step_flops"] == 2 * 2 * 16 * 1024 * 1024
 
 
 def test_fsdp_on_gloo_has_communication_buffers_and_no_leak():

@@ -46,6 +46,12 @@ def test_pytorch_has_the_peak_of_a_profile_from_the_first_line_and_exact_roles()
     assert warning_codes(summary) <= {"partly-joined"}
 
 
+@pytest.mark.every_pytorch
+def test_a_steps_flops_are_those_of_pytorchs_own_counter():
+    expected = printed_json(record(python("counted.py", "cpu"), "--steps", 2))
+    assert report()["time"]["roofline"]["step_flops"] == expected["flops"]
+
+
 def test_a_program_of_one_step_is_recorded_whole():
     record(python("train_torch.py", 1))
     peak = printed_json(execute(*python("torch_peak.py", PROGRAMS / "train_torch.py", 1)))
