@@ -6,7 +6,8 @@ use super::statements::{self, Statement};
 use super::{Breakdown, Link, Mark, Tab, Target, dry_run, problems, sentences, time_costs, time_sentences};
 use super::{Grouping, holders, waits, work};
 use crate::Recording;
-use crate::report::{Memory, Report, Role};
+use crate::frameworks::waits as gpu_waits;
+use crate::report::{FindingKind, Memory, Report, Role};
 use crate::units::format_plural;
 use serde::{Deserialize, Serialize};
 
@@ -243,7 +244,14 @@ fn costliest(recording: &Recording, report: &Report, medium: Medium) -> Vec<Brea
 /// A terminal lists only the calls that stand out, unless the user asked for longer tables.
 fn runtime_calls(recording: &Recording, report: &Report, medium: Medium) -> Breakdown {
     match medium {
-        Medium::Terminal { rows: None, .. } => time_costs::notable_runtime_calls(&report.time),
+        Medium::Terminal { rows: None, .. } => {
+            let mut calls = time_costs::notable_runtime_calls(&report.time);
+            if report.findings.iter().any(|finding| finding.kind == FindingKind::HostSync) {
+                // The table of syncs has these already.
+                calls.parts.retain(|call| gpu_waits::sync_call(&call.name).is_none());
+            }
+            calls
+        }
         Medium::Terminal { .. } => time_costs::runtime_calls(&report.time),
         Medium::Page => {
             link_top_parts(time_costs::runtime_calls(&report.time), |name| longest_span_named(recording, name))

@@ -3,6 +3,7 @@
 use super::Grouping;
 use super::time_costs::gap_target;
 use super::{Link, Tab, Target};
+use crate::analysis::Groups;
 use crate::report::{Finding, FindingKind, GpuTime, Memory, OomCause, Report};
 use crate::units::format_ns;
 use crate::{Warning, WarningKind};
@@ -19,13 +20,22 @@ pub struct Statement {
     pub links: Vec<Link>,
 }
 
-/// One statement for each finding, except that a problem with time that many devices share is stated only once.
+/// The findings that give a cause for a device's idle time.
+const CAUSES_OF_IDLENESS: [FindingKind; 3] =
+    [FindingKind::DataLoading, FindingKind::HostSync, FindingKind::LaunchBound];
+
+/// One statement for each finding, except that a problem with time that many devices share is stated only once, and an
+/// idle device not at all where other findings explain most of that.
 pub(super) fn findings(report: &Report) -> Vec<Statement> {
+    let mut by_kind = Groups::<FindingKind, Vec<&Finding>>::default();
+    for finding in report.findings.iter().filter(|finding| !is_explained(report, finding)) {
+        by_kind.entry(finding.kind).push(finding);
+    }
     let mut statements = Vec::new();
-    for same_kind in report.findings.chunk_by(|first, second| first.kind == second.kind) {
-        let is_about_time = matches!(same_kind[0].kind, FindingKind::IdleGpu | FindingKind::ExposedCommunication);
+    for (kind, same_kind) in by_kind.rows {
+        let is_about_time = matches!(kind, FindingKind::IdleGpu | FindingKind::ExposedCommunication);
         if is_about_time && same_kind.len() > MAX_SEPARATE_DEVICES {
-            let mut worst = finding(report, &same_kind[0]);
+            let mut worst = finding(report, same_kind[0]);
             let others: Vec<&str> = same_kind[1..].iter().filter_map(|other| other.device.as_deref()).collect();
             worst.text += &format!(" These devices have the same problem: {}.", others.join(", "));
             statements.push(worst);
@@ -34,6 +44,13 @@ pub(super) fn findings(report: &Report) -> Vec<Statement> {
         }
     }
     statements
+}
+
+fn is_explained(report: &Report, idle: &Finding) -> bool {
+    let causes =
+        report.findings.iter().filter(|other| CAUSES_OF_IDLENESS.contains(&other.kind) && other.device == idle.device);
+    let explained_ns = causes.filter_map(|cause| cause.cost_ns).fold(0, u64::saturating_add);
+    idle.kind == FindingKind::IdleGpu && idle.cost_ns.is_some_and(|idle_ns| explained_ns > idle_ns / 2)
 }
 
 /// The times of the device that a finding is about.
@@ -76,10 +93,12 @@ fn finding_links(report: &Report, finding: &Finding) -> Vec<Link> {
         (FindingKind::Leak, Some(device)) => {
             vec![Link::new("See it grow", "", leak_target(&report.memory[device], device))]
         }
-        (FindingKind::IdleGpu, _) => match accelerator_of(report, finding).and_then(|device| device.gaps.first()) {
-            Some(longest) => vec![Link::new("See the longest gap", "", gap_target(longest))],
-            None => Vec::new(),
-        },
+        (FindingKind::IdleGpu | FindingKind::DataLoading | FindingKind::HostSync, _) => {
+            match accelerator_of(report, finding).and_then(|device| device.gaps.first()) {
+                Some(longest) => vec![Link::new("See the longest gap", "", gap_target(longest))],
+                None => Vec::new(),
+            }
+        }
         (FindingKind::ExposedCommunication, _) => vec![Link::new("See the streams", "", Target::tab(Tab::Time))],
         _ => vec![Link::new("See where the time goes", "", Target::tab(Tab::Time))],
     }
