@@ -137,13 +137,20 @@ fn change_table(name_heading: &str, changes: &[Change], max_rows: usize, shorten
 
 /// There are few categories, so none is left out.
 fn category_table(changes: &[CategoryChange]) -> ChangeTable {
+    let has_flops = changes.iter().any(|change| change.new.flops.is_some());
     let rows = changes.iter().map(|CategoryChange { name, old, new }| {
+        // An empty cell means that nothing changed.
+        let flops = match (old.flops, new.flops) {
+            (Some(old_flops), Some(new_flops)) => change_cell(Unit::Flops, old_flops, new_flops),
+            _ if has_flops => Cell::Text("unknown".to_owned()),
+            _ => Cell::Empty,
+        };
         let cells = [
             Cell::Text(name.to_string()),
             Cell::Amount(Unit::Ns, old.time_ns),
             Cell::Amount(Unit::Ns, new.time_ns),
             change_cell(Unit::Ns, old.time_ns, new.time_ns),
-            change_cell(Unit::Flops, old.flops.unwrap_or(0), new.flops.unwrap_or(0)),
+            flops,
         ];
         (cells, None)
     });

@@ -95,8 +95,8 @@ fn coverage_sentence(time: &Time, plot: &RooflinePlot) -> Option<String> {
     let all_ns: f64 = time.categories.iter().map(|category| category.total_ns as f64).sum();
     let plotted_ns: f64 = plot.points.iter().map(|point| point.total_ns as f64).sum();
     Some(format!(
-        "The points cover {} of the work's time, and the category with the most time left out is {}. An op has no \
-         point if it does no arithmetic, if the recording does not tell its FLOPs, or if it takes very little time.",
+        "The points cover {} of the work's time, and the category with the most time left out is \"{}\". An op has \
+         no point if it does no arithmetic, if the recording does not tell its FLOPs, or if it takes very little time.",
         format_percent(plotted_ns / all_ns),
         most_left_out.name
     ))
