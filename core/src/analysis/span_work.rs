@@ -65,7 +65,7 @@ impl NameTraits {
         let by_words = if communicates || gpu_libraries::is_host_collective(name) {
             Some(Category::Communication)
         } else if span.kind == SpanKind::Kernel || (is_operator && !pytorch::is_aten_op(name)) {
-            kernel_kinds::category_of_kernel(name)
+            work::category_of_node(name).or_else(|| kernel_kinds::category_of_kernel(name))
         } else {
             None
         };
@@ -110,6 +110,7 @@ impl<'a> Classifier<'a> {
         for (index, span) in recording.spans.iter().enumerate() {
             if let Some(parent) = callers.parent(SpanId::from_index(index))
                 && span.kind == SpanKind::Op
+                && recording.is_from_pytorch()
                 && recording.spans[parent.index()].name == span.name
             {
                 is_wrapper[parent.index()] = true;
@@ -174,6 +175,10 @@ impl<'a> Classifier<'a> {
             };
             if owns_work && !self.is_wrapper[op.index()] {
                 ops.owner = Some(op);
+                // A graph's nodes do not call each other, so one within another only ran at the same time.
+                if !self.recording.is_from_pytorch() {
+                    break;
+                }
             }
         }
         ops

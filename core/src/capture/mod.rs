@@ -20,7 +20,6 @@ pub use dry_run::{DryRunSetup, mark_dry_run};
 pub use history::{AllocatorChange, History};
 pub use notes::{Notes, ProfilerWindow};
 
-use crate::analysis::survival::survived_count;
 use crate::recording::{MemoryCoverage, MemoryHistory, Recording, Warning, WarningKind};
 use crate::units::format_bytes;
 use coverage::Extents;
@@ -145,11 +144,6 @@ fn warn_of_higher_peak(recording: &mut Recording, peak_bytes: u64) {
 /// Whether any device ran out of memory.
 pub fn has_failure(recording: &Recording) -> bool {
     recording.memory.iter().any(|memory| !memory.ooms.is_empty())
-}
-
-/// Whether a device ran out of memory, and the program did not catch that and go on.
-pub fn has_fatal_failure(recording: &Recording) -> bool {
-    recording.memory.iter().any(|memory| survived_count(recording, memory) < memory.ooms.len())
 }
 
 /// Whether the recording's history of memory is known to reach back to the whole run's peak.

@@ -19,7 +19,7 @@ pub use files::{group_files, join};
 pub use open_recording::OpenRecording;
 pub use predict::{PredictQuestion, SampleRun, predict};
 pub use replay::{ReplayAnswer, ReplayQuestion};
-pub use report::ReportAnswer;
+pub use report::{ReportAnswer, has_fatal_failure};
 
 /// Why a question cannot be answered, in words for the user.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,8 @@
 //! The questions of `highwater report`.
 
 use super::{Gate, OpenRecording, Refusal};
+use crate::Recording;
+use crate::analysis::survival::survived_count;
 use crate::report::{At, Memory, Report, Reports};
 use crate::units::{format_count, format_ns};
 use crate::view::{Overview, OverviewOptions};
@@ -71,4 +73,9 @@ fn why_no_such_moment(moment: At, memory: &Memory) -> String {
             format!("--at is past the end of the recording, which is at event {}", format_count(memory.end.events))
         }
     }
+}
+
+/// Whether a device ran out of memory, and the program did not catch that and go on.
+pub fn has_fatal_failure(recording: &Recording) -> bool {
+    recording.memory.iter().any(|memory| survived_count(recording, memory) < memory.ooms.len())
 }

@@ -5,7 +5,7 @@
 use crate::{files, folders, terminal};
 use anyhow::{Context, Result};
 use highwater_core::capture::{self, Notes, SavedMemory};
-use highwater_core::{Format, Recording, import};
+use highwater_core::{Format, Recording, facade, import};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -145,7 +145,7 @@ impl RecordedProcess {
         }
         let earlier_failure = if capture::has_failure(&latest) { None } else { self.failure_recording() };
         if !capture::has_whole_peak(&latest)
-            && !capture::has_fatal_failure(&latest)
+            && !facade::has_fatal_failure(&latest)
             && let Some(around_peak) = self.peak_recording()
         {
             return Some(ProcessRecordings { latest: around_peak, earlier_failure, end: Some(latest) });

@@ -63,7 +63,11 @@ pub(crate) fn node_workload(call: &NodeCall, strings: &mut Strings) -> Workload 
 
 /// A run of such a node of which only the op is known.
 pub(crate) fn workload_without_shapes(op: Symbol, strings: &Strings) -> Workload {
-    Workload { category: rules::find_node(&strings[op]).map(|rule| rule.category), ..Workload::of_op(op) }
+    Workload { category: category_of_node(&strings[op]), ..Workload::of_op(op) }
+}
+
+pub(crate) fn category_of_node(op: &str) -> Option<Category> {
+    Some(rules::find_node(op)?.category)
 }
 
 /// The kind of work of one of XLA's opcodes, or of the target of a custom call.
