@@ -85,6 +85,21 @@ def test_a_range_that_outlasts_its_window_does_not_end_in_the_next(monkeypatch):
     assert (summary["coverage"]["first_timed_step"], summary["coverage"]["last_timed_step"]) == (2, 4)
 
 
+@pytest.mark.every_pytorch
+def test_no_swap_of_tensors_and_no_native_range_fails_because_of_a_window():
+    record(python("whole_run/swaps_and_ranges.py"))
+    summary = report()
+    assert "recorder-fault" not in warning_codes(summary)
+    assert (summary["coverage"]["first_timed_step"], summary["coverage"]["last_timed_step"]) == (3, 5)
+
+
+@pytest.mark.every_pytorch
+def test_a_program_that_recompiles_in_every_step_is_told_so():
+    record(python("whole_run/recompiles.py"))
+    [finding] = [finding for finding in report()["findings"] if finding["kind"] == "recompilation"]
+    assert "3 times in 3 steps" in finding["message"]
+
+
 def test_an_evaluation_after_the_window_has_the_peak_of_a_profile_of_the_whole_run():
     program = python("whole_run/late_peak.py")
     record(program)

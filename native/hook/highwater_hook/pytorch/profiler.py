@@ -14,8 +14,10 @@ from ..session import Session
 from ..settings import WANTS_DATAFLOW
 from . import devices
 from .older_blocks import OlderCpuBlocks
+from .swaps import SWAP_PERMIT
 from .tensors import find_instances
 from .tracker import Tracker
+from .untraced_compiler import UntracedCompiler
 
 # Ops, allocations and Python calls all count. When the profiler stops, each takes up to about 2 kB of memory, and
 # 0.6 kB in its file.
@@ -86,8 +88,10 @@ class ProfilerWindow:
         if self.has_execution_trace:
             with silenced_warnings():
                 torch._C._profiler._enable_execution_trace_observer()
+        SWAP_PERMIT.begin()
         self.profile._start_trace()
         self.python_tracer = sys.getprofile() if traces_python else None
+        self.untraced_compiler = UntracedCompiler(self.python_tracer) if traces_python else None
         if tracker is not None:
             tracker.open_window(MAX_EVENTS, EVENTS_PER_SHAPED_OP if has_shapes else 1)
         self.deadline = time.monotonic() + seconds
@@ -108,6 +112,8 @@ class ProfilerWindow:
             sys.setprofile(None)
 
     def close(self) -> None:
+        if self.untraced_compiler is not None:
+            self.untraced_compiler.end()
         with self.session.catching_faults():
             self.end_open_ranges()
         if self.has_execution_trace:
@@ -119,6 +125,10 @@ class ProfilerWindow:
         # After a fault on the GPU, waiting for it raises. The profiler must be stopped all the same.
         with self.session.catching_faults():
             devices.wait_for_used_gpus()
+        with SWAP_PERMIT.ending():
+            self.stop_and_save()
+
+    def stop_and_save(self) -> None:
         with self.program_profile_kept():
             results = torch._C._autograd._disable_profiler()
         if self.tracker is not None:

@@ -10,10 +10,11 @@ import torch
 from ..interpreter import run_untraced
 from ..notes import StepInterval
 from ..session import Session
-from ..settings import HISTORY_EVENTS
+from ..settings import HISTORY_EVENTS, IS_MEMORY_ONLY
 from . import devices, history, plugin
 from .chores import Chore
 from .compiler import compiler_off, never_compile_hook
+from .fast_ranges import tolerate_unpaired_ranges
 from .labels import Labeller
 from .leaks import LeakWatch
 from .names import has_parameters
@@ -68,6 +69,9 @@ class PytorchRecorder:
         self.allocator_library = os.environ.get("HIGHWATER_RECORD_ALLOCATOR")
         with session.catching_faults():
             never_compile_hook()
+        if not IS_MEMORY_ONLY:
+            with session.catching_faults():
+                tolerate_unpaired_ranges()
         self.watch_gpus()
         self.watch_optimizers()
         self.watch_profilers()

@@ -109,7 +109,7 @@ class WindowSchedule:
         self.close()
 
     def on_tensor_swap(self, has_worked: bool) -> None:
-        """A profiler that records shapes has a weak reference to each input, and PyTorch refuses to swap such a tensor."""
+        """Ends a window with shapes where it can, since `SwapPermit` also hides the program's own weak references."""
         # Loading a model may swap its weights, and that says nothing about its steps.
         if has_worked:
             self.may_record_shapes = False
