@@ -16,6 +16,17 @@ const MAX_INTEGER_DIGITS: usize = 20;
 /// Every number of this many digits fits in an `i64`.
 const MAX_EXACT_DIGITS: usize = 18;
 
+/// For each byte, whether it ends a number or a word such as `true`.
+const ENDS_BARE_VALUE: [bool; 256] = {
+    let mut ends = [false; 256];
+    let mut byte = 0;
+    while byte < ends.len() {
+        ends[byte] = matches!(byte as u8, 0..=b' ' | b',' | b']' | b'}' | b'"');
+        byte += 1;
+    }
+    ends
+};
+
 /// Why a value could not be read from the buffered bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ScanError {
@@ -164,11 +175,16 @@ impl<'a> Scanner<'a> {
     /// Reads the current object's next key, or returns `None` at its end.
     #[inline(always)]
     pub(super) fn key(&mut self) -> ScanResult<Option<&'a [u8]>> {
-        if !self.has_next(b'}')? {
-            return Ok(None);
+        if !self.skip(b", \"") {
+            if !self.has_next(b'}')? {
+                return Ok(None);
+            }
+            self.expect(b'"')?;
         }
-        let key = self.string()?;
-        self.expect(b':')?;
+        let key = self.rest_of_string()?;
+        if !self.skip(b": ") {
+            self.expect(b':')?;
+        }
         Ok(Some(key))
     }
 
@@ -176,6 +192,22 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn string(&mut self) -> ScanResult<&'a [u8]> {
         self.expect(b'"')?;
+        self.rest_of_string()
+    }
+
+    /// Steps over the text, if it comes next. Most traces have the same separators throughout.
+    #[inline(always)]
+    fn skip<const LENGTH: usize>(&mut self, text: &[u8; LENGTH]) -> bool {
+        let is_next = self.bytes.get(self.position..).and_then(<[u8]>::first_chunk) == Some(text);
+        if is_next {
+            self.position += LENGTH;
+        }
+        is_next
+    }
+
+    /// Reads a string whose opening quote has been read.
+    #[inline(always)]
+    fn rest_of_string(&mut self) -> ScanResult<&'a [u8]> {
         let start = self.position;
         let mut end = start;
         loop {
@@ -200,7 +232,7 @@ impl<'a> Scanner<'a> {
             b'[' | b'{' => self.skip_container()?,
             b']' | b'}' | b',' | b':' => return Err(ScanError::Unexpected),
             _ => {
-                let ends_value = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b']' | b'}' | b'"');
+                let ends_value = |byte: &u8| ENDS_BARE_VALUE[usize::from(*byte)];
                 self.position += self.bytes[start..].iter().position(ends_value).ok_or(ScanError::NeedsMore)?;
             }
         }

@@ -100,6 +100,13 @@ fn finding_links(report: &Report, finding: &Finding) -> Vec<Link> {
             }
         }
         (FindingKind::ExposedCommunication, _) => vec![Link::new("See the streams", "", Target::tab(Tab::Time))],
+        (
+            FindingKind::ElementwiseBound
+            | FindingKind::UnfusedAttention
+            | FindingKind::UnalignedMatmul
+            | FindingKind::FullPrecisionMatmul,
+            _,
+        ) => vec![Link::new("See the ops", "", Target::tab(Tab::Roofline))],
         _ => vec![Link::new("See where the time goes", "", Target::tab(Tab::Time))],
     }
 }

@@ -81,14 +81,15 @@ impl Screen {
         let count_width = parts.iter().map(|part| part.count.label().len()).max().unwrap_or(0) + 1;
         // Only a name that a note follows needs a column of its own.
         let noted_names = parts.iter().filter(|part| !part.note.is_empty()).map(|part| part.name.chars().count());
-        let name_width = noted_names.max().unwrap_or(0).min(self.width / 2);
+        let longest_name = noted_names.max().unwrap_or(0);
+        let name_width = longest_name.min(self.width / 2);
         let longest_note = parts.iter().map(|part| part.note.chars().count()).max().unwrap_or(0);
         for part in parts {
             let amount = breakdown.unit.format(part.amount);
             let share = part.share.map(percentage).unwrap_or_default();
             let figures = format!("{amount:>11} {share:>4} {:>count_width$}  ", aligned_count(part));
             let whole_room = self.width.saturating_sub(figures.chars().count());
-            if breakdown.unit == Unit::Ns && name_width + 2 + longest_note > whole_room {
+            if breakdown.unit == Unit::Ns && longest_name + 2 + longest_note > whole_room {
                 self.line(&format!("{figures}{}", shorten_path(&part.name, whole_room)));
                 if !part.note.is_empty() {
                     self.paragraph(&" ".repeat(figures.chars().count() + 2), &part.note);
