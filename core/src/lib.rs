@@ -36,6 +36,8 @@ pub mod live;
 pub mod memory_types;
 #[doc(hidden)]
 pub mod onnx_ops;
+#[doc(hidden)]
+pub mod plan;
 pub mod predict;
 mod recording;
 pub mod references;

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 8] = [
     &["alloc", "references", "memory_types", "cost", "onnx_ops", "tune"],
     &["storage", "import", "capture", "live"],
     &["analysis", "replay"],
-    &["report", "fit", "predict", "diff", "gate"],
+    &["report", "fit", "predict", "diff", "plan", "gate"],
     &["view", "export"],
     &["facade"],
 ];

@@ -6,6 +6,8 @@ mod dry_run;
 mod files;
 mod folders;
 mod parquet;
+#[cfg(target_os = "linux")]
+mod plan;
 #[cfg(unix)]
 mod record;
 mod recordings;
@@ -22,6 +24,7 @@ const EXIT_BAD_INPUT: u8 = 2;
 const AFTER_HELP: &str = "\
 Examples:
   highwater dry-run --gpu rtx4090 -- python train.py
+  highwater plan --gpu rtx4090 -- python train.py --batch-size {batch}
   highwater record -- python train.py
   highwater report recording.highwater
   highwater view recording.highwater

@@ -4,6 +4,7 @@ use super::Refusal;
 use crate::Recording;
 use crate::analysis::{Analysis, AnalysisCache};
 use crate::fit::Fit;
+use crate::plan::{Measurement, ProgramFacts};
 use crate::replay::Trace;
 use crate::report::{self, MissingKind, Report};
 use std::sync::OnceLock;
@@ -78,6 +79,11 @@ impl OpenRecording {
     pub fn fit(&self, device: Option<&str>, capacity_bytes: Option<u64>) -> Result<Fit, Refusal> {
         let device = self.require_device(device)?;
         Fit::from_analysis(self.analysis(), device, capacity_bytes).map_err(|error| self.refuse(error))
+    }
+
+    /// What this dry run tells a plan. Returns `None` if it is no dry run, or ended early.
+    pub fn measure_trial(&self, facts: ProgramFacts) -> Option<Measurement> {
+        Measurement::of(self.analysis(), self.report(), facts)
     }
 
     /// The requests that one device's allocator received.

@@ -11,7 +11,7 @@ const ROUNDUP_DIVISIONS: [u64; 4] = [16, 8, 4, 2];
 
 /// First the recorded settings with one of them changed, and then the defaults with and without expandable segments.
 /// Only PyTorch's allocator has settings.
-pub(super) fn alternatives(recorded: &Policy) -> Vec<Policy> {
+pub(crate) fn alternatives(recorded: &Policy) -> Vec<Policy> {
     let Policy::Pytorch(recorded) = recorded else { return Vec::new() };
 
     let mut candidates = vec![PytorchSettings { expandable: !recorded.expandable, ..recorded.clone() }];

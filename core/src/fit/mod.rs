@@ -1,6 +1,6 @@
 //! What would make a recording fit on a device. Serialized, a [`Fit`] is what `highwater fit --json` prints.
 
-mod alternatives;
+pub(crate) mod alternatives;
 mod savings;
 mod trials;
 

@@ -96,6 +96,8 @@ pub struct Recording {
     pub(crate) origin_unix_ns: Option<u64>,
     /// It is set if a virtual GPU stood in for the card.
     pub(crate) dry_run: Option<DryRun>,
+    /// The plan that this dry run was the start of, as JSON.
+    pub(crate) plan: Option<String>,
     /// It is set if `highwater record` made the recording.
     pub(crate) coverage: Option<Coverage>,
     /// The accelerator that did the work, if the source describes it.
@@ -146,6 +148,7 @@ impl Recording {
             process_id: None,
             origin_unix_ns: None,
             dry_run: None,
+            plan: None,
             coverage: None,
             accelerator: None,
             strings: Strings::default(),

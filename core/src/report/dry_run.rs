@@ -109,6 +109,10 @@ impl DryRunVerdict {
         if reserved_bytes > room_bytes {
             too_little_bytes = too_little_bytes.max(room_bytes);
         }
+        let needed_bytes = match Trace::of(recording, device) {
+            Some(trace) => least_room(&trace, &Policy::nearest_to(recording), too_little_bytes, reserved_bytes),
+            None => reserved_bytes,
+        };
         let steps_before = |events: u64| history.step_ends.partition_point(|end| *end < events) as u64;
         Some(Self {
             card: dry_run.card.clone(),
@@ -117,7 +121,7 @@ impl DryRunVerdict {
             ending: dry_run.ending,
             fits,
             device: memory.device.clone(),
-            needed_bytes: least_room(recording, device, too_little_bytes, reserved_bytes),
+            needed_bytes,
             room_bytes,
             failure_step: failure.map(|oom| {
                 let steps_not_kept = dry_run.steps.saturating_sub(history.step_ends.len() as u64);
@@ -149,9 +153,8 @@ impl DryRunVerdict {
 
 /// The reserved peak overstates the need, since the allocator gives its cache back before it fails. This bisects between
 /// a size that is too little and one that is enough.
-fn least_room(recording: &Recording, device: usize, mut too_little_bytes: u64, mut enough_bytes: u64) -> u64 {
-    let Some(trace) = Trace::of(recording, device) else { return enough_bytes };
-    let mut setup = Setup::new(Policy::nearest_to(recording));
+pub(crate) fn least_room(trace: &Trace, policy: &Policy, mut too_little_bytes: u64, mut enough_bytes: u64) -> u64 {
+    let mut setup = Setup::new(policy.clone());
     while enough_bytes.saturating_sub(too_little_bytes) > (enough_bytes / SEARCH_PRECISION).max(1) {
         setup.capacity_bytes = too_little_bytes.midpoint(enough_bytes);
         if trace.replay(&setup).oom.is_some() {

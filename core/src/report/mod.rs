@@ -20,6 +20,7 @@ pub use crate::analysis::results::{Bound, CategoryTime, ModuleTime, OpShapeTime,
 pub use crate::analysis::results::{CollectiveTime, DataLoading, IdleCause, Loader};
 pub use crate::analysis::results::{Communication, HostSync, IdleTime, TimedOn};
 pub use crate::recording::{Category, Coverage, DryRunEnding, DryRunEstimates, Keeper, KeeperKind, MemoryCoverage};
+pub(crate) use dry_run::least_room;
 pub use dry_run::{DryRunStep, DryRunVerdict};
 pub use findings::{Finding, FindingKind};
 pub use job::{Job, Rank, Spread, Straggler};

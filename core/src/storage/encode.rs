@@ -54,6 +54,7 @@ pub(super) fn summary(recording: &Recording) -> proto::Summary {
         dry_run: recording.dry_run.as_ref().map(super::dry_run::encode),
         coverage: recording.coverage.as_ref().map(super::recorded_run::encode_coverage),
         rank: recording.rank,
+        plan: recording.plan.clone(),
         world_size: recording.world_size,
         origin_unix_ns: recording.origin_unix_ns,
         is_untimed: recording.is_untimed,

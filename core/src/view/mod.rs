@@ -20,6 +20,7 @@ pub(crate) mod op_costs;
 mod outline;
 mod overview;
 mod peak;
+pub mod plan;
 mod problems;
 pub mod replays;
 mod segments;

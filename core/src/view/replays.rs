@@ -8,6 +8,8 @@ use crate::units::{format_bytes, format_count, format_plural};
 pub const SAVINGS_TITLE: &str =
     "Checkpointing or offloading these activations would lower the peak by up to (estimated; rows overlap)";
 
+const TRY_PLAN: &str = " To try changes to the program itself, run it under `highwater plan`.";
+
 pub fn heading(setup: &Setup, outcome: &Outcome) -> String {
     let mut room = format_bytes(setup.capacity_bytes);
     if let Some(fraction) = setup.memory_fraction {
@@ -62,12 +64,13 @@ pub fn verdict(fit: &Fit) -> String {
         return format!("With {recorded_settings}, a request for {request} fails. It completes with:");
     }
     let needed = format_bytes(fit.needed_bytes);
+    let next = if fit.allocator == "pytorch" { TRY_PLAN } else { "" };
     if fit.needed_bytes > fit.capacity_bytes {
         let excess = format_bytes(fit.needed_bytes - fit.capacity_bytes);
-        return format!("No setting can help: {needed} must be live at once, which is {excess} too much.");
+        return format!("No setting can help: {needed} must be live at once, which is {excess} too much.{next}");
     }
     let tried = format_plural(fit.failed.len() as u64 + 1, "setting");
-    format!("Only {needed} must be live at once, but the replay runs out of memory with the {tried} tried.")
+    format!("Only {needed} must be live at once, but the replay runs out of memory with the {tried} tried.{next}")
 }
 
 /// The best setting, if the recorded one runs out of memory and another one does not.

@@ -20,6 +20,7 @@ mod ooms;
 mod other_traces;
 mod own_format;
 mod pickles;
+mod plan;
 mod predict;
 mod program;
 mod references;

@@ -16,18 +16,8 @@ fails for another reason.";
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Args {
-    /// The card to imitate, such as t4, rtx4090, a100-80gb or h100. An unknown name lists them all
-    #[arg(long, value_name = "NAME", value_parser = Card::named_for_dry_run)]
-    gpu: &'static Card,
-    /// How many such cards there are. In a distributed job, one process runs as rank 0 of this many
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    gpus: u32,
-    /// Give the card this much memory in all, instead of its own size
-    #[arg(long, value_name = "SIZE", value_parser = parse_capacity)]
-    capacity: Option<u64>,
-    /// Stop the program after this many optimizer steps; all runs it to its end
-    #[arg(long, value_name = "N", default_value = "3", value_parser = parse_steps)]
-    steps: StepLimit,
+    #[command(flatten)]
+    card: CardArgs,
     /// Where to write the recording
     #[arg(short, long, value_name = "OUT", default_value = "dry-run.highwater")]
     output: PathBuf,
@@ -39,9 +29,26 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
+/// The flags that `dry-run` and `plan` share.
+#[derive(clap::Args)]
+pub(super) struct CardArgs {
+    /// The card to imitate, such as t4, rtx4090, a100-80gb or h100. An unknown name lists them all
+    #[arg(long, value_name = "NAME", value_parser = Card::named_for_dry_run)]
+    pub(super) gpu: &'static Card,
+    /// How many such cards there are. In a distributed job, one process runs as rank 0 of this many
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) gpus: u32,
+    /// Give the card this much memory in all, instead of its own size
+    #[arg(long, value_name = "SIZE", value_parser = parse_capacity)]
+    pub(super) capacity: Option<u64>,
+    /// Stop the program after this many optimizer steps; all runs it to its end
+    #[arg(long, value_name = "N", default_value = "3", value_parser = parse_steps)]
+    pub(super) steps: StepLimit,
+}
+
 #[derive(Clone, Copy)]
-struct StepLimit {
-    max_steps: Option<u32>,
+pub(super) struct StepLimit {
+    pub(super) max_steps: Option<u32>,
 }
 
 fn parse_steps(text: &str) -> Result<StepLimit, &'static str> {
@@ -59,15 +66,15 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     use highwater_core::facade::ReportAnswer;
     use highwater_core::view::Grouping;
 
-    let path = dry_run::run(&DryRunRequest {
-        card: args.gpu,
-        capacity_bytes: args.capacity,
-        gpus: args.gpus,
-        max_steps: args.steps.max_steps,
+    let request = DryRunRequest {
+        card: args.card.gpu,
+        capacity_bytes: args.card.capacity,
+        gpus: args.card.gpus,
+        max_steps: args.card.steps.max_steps,
         command: &args.command,
         output: &args.output,
-        redirects_stdout: args.json,
-    })?;
+    };
+    let path = dry_run::run(&request, args.json)?;
     let recording = recordings::open_one(&path, &Default::default())?;
     let report = recording.report();
     if args.json {
@@ -83,9 +90,11 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
 }
 
 #[cfg(not(target_os = "linux"))]
+pub(super) const NEEDS_LINUX: &str = "\
+    a dry run needs Linux, the only system on which PyTorch's CUDA build can run without a GPU. On Windows, use WSL 2. On \
+    macOS, use a Linux container, as with `docker run --platform linux/amd64 -it python`";
+
+#[cfg(not(target_os = "linux"))]
 pub(super) fn run(_args: &Args) -> Result<CommandOutcome> {
-    anyhow::bail!(
-        "a dry run needs Linux, the only system on which PyTorch's CUDA build can run without a GPU. On Windows, use \
-         WSL 2. On macOS, use a Linux container, as with `docker run --platform linux/amd64 -it python`"
-    )
+    anyhow::bail!(NEEDS_LINUX)
 }

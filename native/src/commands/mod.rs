@@ -7,6 +7,7 @@ mod dry_run;
 mod export;
 mod fit;
 mod memtypes;
+mod plan;
 mod predict;
 #[cfg(unix)]
 mod record;
@@ -26,6 +27,8 @@ use shared_args::{Dims, ProcessorArgs};
 pub(crate) enum Command {
     /// Find out whether an unmodified PyTorch program fits on a card, without having the card
     DryRun(dry_run::Args),
+    /// Find the cheapest change with which a PyTorch program fits on a card, by trying each in a dry run
+    Plan(plan::Args),
     /// Run an unmodified PyTorch, TensorFlow or JAX program, and record its memory and time
     #[cfg(unix)]
     Record(record::Args),
@@ -79,15 +82,16 @@ impl CommandOutcome {
 
 impl Command {
     pub(crate) fn run(self) -> Result<CommandOutcome> {
-        // `record` and `dry-run` pass signals on to their program instead.
+        // `record` and `dry-run` pass signals on to their program instead, and `plan` stops its trials.
         #[cfg(unix)]
-        if !matches!(self, Self::Record(_) | Self::DryRun(_)) {
+        if !matches!(self, Self::Record(_) | Self::DryRun(_) | Self::Plan(_)) {
             highwater::whole_file::finish_before_signals()?;
         }
         match self {
             #[cfg(unix)]
             Self::Record(args) => record::run(&args),
             Self::DryRun(args) => dry_run::run(&args),
+            Self::Plan(args) => plan::run(&args),
             Self::Report(args) => report::run(&args),
             Self::View(args) => view::run(&args),
             Self::Fit(args) => fit::run(&args),

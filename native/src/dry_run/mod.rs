@@ -3,4 +3,4 @@
 mod environment;
 mod run;
 
-pub(crate) use run::{DryRunRequest, run};
+pub(crate) use run::{DryRunRequest, PreparedRun, run};

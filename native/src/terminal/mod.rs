@@ -4,6 +4,8 @@ mod diff;
 mod fit;
 mod job;
 mod placement;
+#[cfg(target_os = "linux")]
+mod plan;
 mod plot;
 mod predict;
 mod progress;
@@ -16,6 +18,8 @@ pub(crate) use diff::{diff, diff_markdown};
 pub(crate) use fit::fit;
 pub(crate) use job::job;
 pub(crate) use placement::placement;
+#[cfg(target_os = "linux")]
+pub(crate) use plan::{plan, show_end_of_output};
 pub(crate) use predict::predict;
 pub(crate) use progress::{progress, reading, spinner};
 pub(crate) use replay::replay;

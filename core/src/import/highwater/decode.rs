@@ -48,6 +48,7 @@ pub(super) fn apply_summary(summary: proto::Summary, rows: &KnownRows, recording
         recording.workloads.of_step.push(super::workloads::counted(counted, rows)?);
     }
     recording.rank = summary.rank;
+    recording.plan = summary.plan;
     recording.world_size = summary.world_size;
     recording.origin_unix_ns = summary.origin_unix_ns;
     recording.is_untimed = summary.is_untimed;
