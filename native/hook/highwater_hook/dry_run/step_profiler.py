@@ -12,7 +12,9 @@ import torch
 
 from .. import exit_handlers
 from ..notes import DryRunNotes
+from ..pytorch.fast_ranges import tolerate_unpaired_ranges
 from ..pytorch.profiler_state import is_in_backward, silence_kineto
+from ..pytorch.swaps import SWAP_PERMIT
 from ..pytorch.tracker import Tracker
 from ..session import Session
 from . import settings
@@ -47,6 +49,8 @@ class StepProfiler:
         # Why no step can be counted, as a clause.
         self.obstacle: str | None = None
 
+        with session.catching_faults():
+            tolerate_unpaired_ranges()
         on_profiler = functools.partial(self.give_up, "the program runs a profiler of its own")
         session.watch_calls(torch.autograd.profiler, "_prepare_profiler", before=on_profiler)
         session.watch_calls(torch.autograd.profiler, "_enable_profiler", before=on_profiler)
@@ -148,6 +152,7 @@ class StepProfiler:
     def start(self) -> None:
         profile = torch.autograd.profiler.profile(use_kineto=True, record_shapes=True)
         profile._prepare_trace()
+        SWAP_PERMIT.begin()
         profile._start_trace()
         self.thread = threading.get_ident()
         self.has_run = True
@@ -155,6 +160,10 @@ class StepProfiler:
             self.tracker.open_window(MAX_EVENTS)
 
     def stop(self) -> None:
+        with SWAP_PERMIT.ending():
+            self.stop_and_count()
+
+    def stop_and_count(self) -> None:
         self.thread = None
         results = torch._C._autograd._disable_profiler()
         torch.autograd.profiler._run_on_profiler_stop()
