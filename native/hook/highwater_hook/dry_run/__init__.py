@@ -4,12 +4,13 @@ import importlib
 from types import ModuleType
 
 from ..imports import when_imported
-from . import libraries
+from . import libraries, remedies
 
 
 def start() -> None:
     # A library may itself be what first imports PyTorch, so the libraries are watched from the very start.
     libraries.install()
+    remedies.watch_libraries()
     when_imported("torch", set_up_pytorch)
 
 

@@ -39,6 +39,8 @@ class DryRunMode(TorchFunctionMode):  # type: ignore[misc]
         self.values = values
         self.weights = weights
         self.sees_compilers = sees_compilers
+        # A plan replaces this, to see the program's calls.
+        self.run_call: Callable[[Call], Any] = Call.run
 
     def __torch_function__(
         self, function: Any, _types: Any, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
@@ -60,7 +62,7 @@ class DryRunMode(TorchFunctionMode):  # type: ignore[misc]
                 return self.keep_every_box(call.subject())
             if call.name == "one_hot":
                 call = self.with_number_of_classes(call)
-        result = call.run()
+        result = self.run_call(call)
         self.values.update(call, result)
         return result
 
@@ -108,7 +110,7 @@ def replace_mode_stack(modes: list[Any]) -> None:
         _push_mode(mode)
 
 
-def install(values: DeviceValues, weights: HostWeights, recorder: DryRunRecorder) -> None:
+def install(values: DeviceValues, weights: HostWeights, recorder: DryRunRecorder) -> DryRunMode:
     mode = DryRunMode(values, weights)
     mode.__enter__()
 
@@ -152,6 +154,7 @@ def install(values: DeviceValues, weights: HostWeights, recorder: DryRunRecorder
     wrap(torch, "compile", compile_model)
     wrap(torch.nn.MultiheadAttention, "forward", run_attention_layer)
     wrap(torch.nn.TransformerEncoderLayer, "forward", run_attention_layer)
+    return mode
 
 
 def hide_mode_from(compiled: Any, mode: DryRunMode) -> Any:

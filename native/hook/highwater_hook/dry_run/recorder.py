@@ -51,6 +51,8 @@ class DryRunRecorder(WindowlessRecorder):
         self.has_saved_failure = False
         # The handle of the hook on all modules, until the first forward pass on the GPU removes it.
         self.forward_hook: Any = None
+        # These are called when the program ends, in whichever way.
+        self.stop_callbacks: list[Callable[[], None]] = []
 
         # One process stands for every rank, so its recording belongs to none.
         session.notes.rank = None
@@ -178,6 +180,9 @@ class DryRunRecorder(WindowlessRecorder):
     # The rest of the session's `Recorder` protocol.
 
     def stop(self) -> None:
+        for callback in self.stop_callbacks:
+            with self.session.catching_faults():
+                callback()
         with self.session.catching_faults():
             self.step_profiler.on_program_end()
         if torch.cuda.is_initialized():

@@ -1,11 +1,12 @@
 """Puts the parts of a dry run into PyTorch. This runs right after `import torch`."""
 
 import ctypes
+import importlib
 
 import torch
 
 from ..session import Session
-from . import checkpoints, distributed, host_weights, kernels, launchers, mode
+from . import checkpoints, distributed, host_weights, kernels, launchers, mode, remedies
 from .assumptions import Assumptions
 from .recorder import DryRunRecorder
 from .requirements import kernel_architecture
@@ -24,4 +25,6 @@ def set_up() -> None:
     launchers.install()
     distributed.install(values)
     kernels.install(values)
-    mode.install(values, weights, recorder)
+    dry_run_mode = mode.install(values, weights, recorder)
+    if remedies.is_planning():
+        importlib.import_module(".setup", remedies.__name__).set_up(recorder, dry_run_mode)
