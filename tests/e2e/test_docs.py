@@ -1,4 +1,4 @@
-"""The manual agrees with the code, and the commands that it shows all work. tests/frameworks runs those of `record` and `dry-run`."""
+"""The manual agrees with the code, and the commands that it shows all work. tests/frameworks runs those that need PyTorch."""
 
 import re
 import shlex
@@ -29,6 +29,7 @@ READERS_FILES = {
     "b.json": FIXTURES / "highwater/tuning-version-1.json",
     **{f"job/rank{rank}.highwater": MLP for rank in range(4)},
 }
+NEED_FRAMEWORKS = ("highwater record", "highwater dry-run", "highwater plan")
 
 
 class ShownCommand(NamedTuple):
@@ -46,7 +47,7 @@ def commands_shown_in(page):
     for language, block in re.findall(r"```(sh|console)\n(.*?)```", read(page), re.DOTALL):
         entries = block.split("$ ") if language == "console" else block.splitlines()
         for entry in entries:
-            if entry.startswith("highwater ") and not entry.startswith(("highwater record", "highwater dry-run")):
+            if entry.startswith("highwater ") and not entry.startswith(NEED_FRAMEWORKS):
                 command, *output_lines = entry.splitlines()
                 commands.append(ShownCommand(shlex.split(command, comments=True)[1:], output_lines))
     return commands

@@ -16,8 +16,12 @@ def refusal(source, gpu="t4"):
 
 
 def test_an_unknown_card_lists_those_of_the_manual():
-    listed = re.search(r"It knows (.*?)\. ", refusal("", gpu="rtx9999")).group(1).split(", ")
-    assert listed == re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/cards.md").read_text(), re.MULTILINE)
+    manual = (ROOT / "docs/cards.md").read_text()
+    message = run("report", "--gpu", "rtx9999", "-", status=2).stderr.decode()
+    assert re.search(r"It knows (.*)", message).group(1).split(", ") == re.findall(r"\n\| `([\w-]+)` \|", manual)
+
+    listed = re.search(r"It can imitate (.*?)\. ", refusal("", gpu="mi300x")).group(1).split(", ")
+    assert listed == re.findall(r"\n\| `([\w-]+)` \| [^|]+ \| \d+ MiB", manual)
     assert {"t4", "rtx4090", "a100-80gb", "h100", "b200"} <= set(listed)
 
 
