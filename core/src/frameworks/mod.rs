@@ -73,7 +73,9 @@ pub(crate) fn author_of_frame(file: &str, line: u32) -> Option<CodeAuthor> {
         return None;
     }
     if let Some(package) = python::installed_package(&path) {
-        let is_runtime = FRAMEWORK_PACKAGES.contains(&package) || python::SHELL_PACKAGES.contains(&package);
+        let is_runtime = FRAMEWORK_PACKAGES.contains(&package)
+            || python::SHELL_PACKAGES.contains(&package)
+            || is_own_hook(package, &path);
         return Some(if is_runtime { CodeAuthor::Runtime } else { CodeAuthor::Library });
     }
     for pair in path.windows(2) {
@@ -84,6 +86,11 @@ pub(crate) fn author_of_frame(file: &str, line: u32) -> Option<CodeAuthor> {
         }
     }
     Some(CodeAuthor::User)
+}
+
+/// Highwater's hook stands between a program and its framework. Its program for `plan --model` is no part of that.
+fn is_own_hook(package: &str, path: &[&str]) -> bool {
+    package == "highwater_hook" && !path.contains(&"model_script")
 }
 
 /// The phase that a Python frame suggests, whoever called it.

@@ -40,6 +40,8 @@ pub struct Placeholder {
 
 /// The name of the placeholder that is searched unless the user names another.
 pub const BATCH: &str = "batch";
+/// The name of the placeholder for the length of a sequence.
+pub const SEQUENCE: &str = "seq";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {

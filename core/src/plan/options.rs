@@ -53,6 +53,7 @@ pub(super) fn of_value(placeholder: &str, value: u64, run: &Measurement, wanted:
         let passes = wanted.div_ceil(value);
         let batch = wanted.div_ceil(passes);
         lines += &format!("\n# To keep a batch of {wanted}, accumulate the gradients of {passes} batches of {batch}.");
+        lines += "\n# They then stay in memory through each forward pass, so confirm that with `highwater dry-run`.";
     }
     PlanOption { lines, ..of_run(&[change], run, run) }
 }

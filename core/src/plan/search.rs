@@ -2,11 +2,13 @@
 
 use super::boundary::Boundary;
 use super::trials::Trials;
-use super::{Change, Placeholder, PlanError, Trial, TrialResult};
+use super::{Change, Placeholder, PlanError, SEQUENCE, Trial, TrialResult};
 use crate::units::format_count;
 
 /// Batch normalization refuses a batch of one, so a search starts above that.
 const FIRST_VALUES: [u64; 2] = [2, 4];
+/// A sequence of a few tokens says little about a long one, and some models refuse it.
+const FIRST_LENGTHS: [u64; 2] = [128, 256];
 const MAX_VALUE: u64 = 1 << 30;
 
 /// What the search for a placeholder's largest value has found.
@@ -29,6 +31,7 @@ pub(super) fn largest_value(trials: &mut Trials, placeholder: &Placeholder) -> R
     let mut values = match placeholder.wanted {
         Some(1) => vec![1, 2],
         Some(wanted) => vec![wanted, wanted / 2],
+        None if placeholder.name.starts_with(SEQUENCE) => FIRST_LENGTHS.to_vec(),
         None => FIRST_VALUES.to_vec(),
     };
     let first_value = values[0];

@@ -181,6 +181,7 @@ fn facts(report: &Report) -> Vec<Statement> {
         add(Some(time_sentences::device_time(&report.time, device)), "Time", Target::tab(Tab::Time));
     }
     add(work::utilization(report), "Time", Target::tab(Tab::Time));
+    add(work::categories_on_host(&report.time), "Time", Target::tab(Tab::Time));
     add(time_sentences::host_communication(report), "Time", Target::tab(Tab::Time));
     add(time_sentences::critical_path(report), "Show the path", critical_path);
     add(sentences::tuning(report), "Tuning", Target::tab(Tab::Tuning));
@@ -201,8 +202,8 @@ fn run_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Bre
     tables.into_iter().map(|table| medium.shorten(table)).collect()
 }
 
-/// The time by category, by op and shape, and by module. Of a run on the host, a terminal shows only the first, unless
-/// the user asked for more.
+/// The time by category, by op and shape, and by module. Of a run on the host, a terminal shows them only if the
+/// user asks for more.
 fn work_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Breakdown> {
     let time = &report.time;
     let mut op_shapes = work::op_shapes(time);
@@ -212,7 +213,7 @@ fn work_tables(recording: &Recording, report: &Report, medium: Medium) -> Vec<Br
     let mut tables = vec![work::categories(time), op_shapes, work::modules(time)];
     match medium {
         Medium::Terminal { rows: None, grouping } if time.kernel_ns.is_none() && grouping != Grouping::Module => {
-            tables.truncate(1);
+            tables.clear();
         }
         Medium::Terminal { .. } => {}
         Medium::Page => {

@@ -12,6 +12,8 @@ const LEAST_SHAPED_SHARE: f64 = 0.9;
 const LEAST_TELLING_SHARE: f64 = 0.5;
 const NEARLY_ALL: f64 = 0.99;
 
+const NAMED_CATEGORIES: usize = 4;
+
 /// An op's first tensors are enough to recognise it by.
 const LABELLED_INPUTS: usize = 3;
 
@@ -39,6 +41,18 @@ pub(super) fn categories(time: &Time) -> Breakdown {
         parts.push(BreakdownPart { count: PartCount::Runs(category.count), note: join(notes), ..part });
     }
     Breakdown::of_time(format!("{} by category, of {} in all", subject(time), format_ns(whole_ns)), "Category", parts)
+}
+
+/// The costliest categories of a run on the host, for which a terminal has no room for a table.
+pub(super) fn categories_on_host(time: &Time) -> Option<String> {
+    let mut shares = Vec::new();
+    for part in categories(time).parts.iter().take(NAMED_CATEGORIES) {
+        shares.push(format!("{} {}", format_percent(part.share?), part.name));
+    }
+    if shares.is_empty() || time.kernel_ns.is_some() {
+        return None;
+    }
+    Some(format!("By category, the time in ops is {}.", shares.join(", ")))
 }
 
 fn category_rate(category: &CategoryTime) -> Option<String> {

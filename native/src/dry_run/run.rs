@@ -56,8 +56,14 @@ impl<'a> PreparedRun<'a> {
         Ok((Self { request, parts, gpu, _hook: hook, outputs }, command))
     }
 
+    /// Like [`Self::finish`], but does not tell the user which files it writes.
+    pub(crate) fn finish_quietly(mut self, status: ExitStatus) -> Result<PathBuf> {
+        self.outputs.stop_announcing_files();
+        self.finish(status)
+    }
+
     /// Writes the recordings of a program that has ended, and returns the path of the one that matters most.
-    pub(crate) fn finish(mut self, status: ExitStatus) -> Result<PathBuf> {
+    fn finish(mut self, status: ExitStatus) -> Result<PathBuf> {
         if let Some(reason) = self.parts.refusal() {
             bail!("{reason}");
         }

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 
 /// Newer versions of PyTorch read the second variable, and older ones the first.
 const ALLOCATOR_VARIABLES: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
@@ -64,12 +65,16 @@ impl TrialSetup {
         let (prepared, mut command) = PreparedRun::new(&request)?;
         let facts_path = recording_path.with_extension("json");
         ask_for_changes(&mut command, trial, &facts_path)?;
+        // Trials run side by side and compute next to nothing, so threads that spin would only take each other's cores.
+        if std::env::var_os(THREADS_VARIABLE).is_none() {
+            command.env(THREADS_VARIABLE, "1");
+        }
         let log = File::create(log_path)?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
 
         let child = command.spawn().with_context(|| format!("{} cannot be run", words[0].display()))?;
         let Some(status) = wait(child, is_stopped)? else { return Ok(TrialResult::Interrupted) };
-        let path = prepared.finish(status)?;
+        let path = prepared.finish_quietly(status)?;
         let facts: ProgramFacts = serde_json::from_slice(&fs::read(facts_path).unwrap_or_default()).unwrap_or_default();
         if let Some(obstacle) = trial.changes.iter().find_map(|change| facts.obstacles.get(change.name())) {
             return Ok(TrialResult::Failed(obstacle.clone()));

@@ -31,6 +31,8 @@ pub(super) struct OutputFolder {
     /// The earlier recordings and empty files that are still in their places.
     left_in_place: BTreeMap<PathBuf, FileVersion>,
     written: BTreeMap<PathBuf, FileVersion>,
+    /// Whether the user is told of each file that is written.
+    pub(super) announces_files: bool,
 }
 
 /// Changes whenever a file is written or replaced.
@@ -56,7 +58,15 @@ impl OutputFolder {
         let main_path = path.join(names.name(FileNameTags::NONE));
         files::check_not_input(&main_path, &inputs)?;
         fs::create_dir_all(&path).with_context(|| files::unwritable(&path))?;
-        Ok(Self { path, names, inputs, moved: Vec::new(), left_in_place: BTreeMap::new(), written: BTreeMap::new() })
+        Ok(Self {
+            path,
+            names,
+            inputs,
+            moved: Vec::new(),
+            left_in_place: BTreeMap::new(),
+            written: BTreeMap::new(),
+            announces_files: true,
+        })
     }
 
     /// This is done before the program starts, so that nothing old is left even if this command is killed.
@@ -110,7 +120,9 @@ impl OutputFolder {
         if path != usual_path {
             terminal::complain(&format!("{} is not from this command, so it was left alone", usual_path.display()));
         }
-        terminal::complain(&format!("wrote {}", path.display()));
+        if self.announces_files {
+            terminal::complain(&format!("wrote {}", path.display()));
+        }
         Ok(path)
     }
 

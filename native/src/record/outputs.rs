@@ -60,6 +60,11 @@ impl Outputs {
         Ok(Self { folder, files })
     }
 
+    /// For files that are of no interest to the user.
+    pub(crate) fn stop_announcing_files(&mut self) {
+        self.files.announces_files = false;
+    }
+
     /// Clears the way for this run. The user is told of what it has not replaced when this is dropped.
     pub(crate) fn move_earlier_recordings_aside(&mut self) {
         self.files.move_earlier_recordings_aside();

@@ -4,15 +4,17 @@ use super::{Args, CommandOutcome, Result, Training};
 use crate::plan::{CommandTemplate, DryRunner, TrialFolder, TrialSetup};
 use crate::{files, terminal};
 use anyhow::ensure;
-use highwater_core::plan::{self, BATCH, Placeholder, PlanError, Question};
+use highwater_core::plan::{self, BATCH, Placeholder, PlanError, Question, SEQUENCE};
 use std::ffi::OsString;
 use std::num::{NonZeroU64, NonZeroUsize};
 
 /// Each trial holds about a gigabyte, and a plan seldom has more to try at once.
 const MAX_DEFAULT_JOBS: usize = 4;
-const SEQUENCE: &str = "seq";
 const DEFAULT_SEQUENCE_TOKENS: u64 = 2048;
 const MODEL_SCRIPT: &str = "highwater_hook.model_script";
+const FULL_TRAINING_NOTE: &str = "\
+    The weights, gradients and optimizer state have the type that the config names. If that has 16 bits and you train in \
+    float32 or mixed precision, they take twice as much.";
 /// So much of what a failed program printed is shown.
 const SHOWN_OUTPUT_LINES: usize = 30;
 
@@ -38,6 +40,9 @@ pub(in crate::commands) fn run(args: &Args) -> Result<CommandOutcome> {
         terminal::show_end_of_output(&output, SHOWN_OUTPUT_LINES);
     }
     let mut answer = answer?;
+    if args.model.model.is_some() && matches!(args.model.train, None | Some(Training::Full)) {
+        answer.notes.push(FULL_TRAINING_NOTE.to_owned());
+    }
 
     // The answer took minutes, so it is shown even if the trials cannot be kept.
     let kept = folder.keep(&mut answer);
@@ -110,6 +115,6 @@ fn model_command(args: &Args) -> Result<(CommandTemplate, Option<Placeholder>)> 
     ];
     words.extend(options.map(OsString::from));
     words.extend(args.model.model.clone());
-    let wanted = NonZeroU64::new(if name == BATCH { batch } else { tokens });
+    let wanted = if name == BATCH { NonZeroU64::new(batch) } else { args.model.seq };
     Ok((CommandTemplate::new(words, name), Some(placeholder(args, wanted))))
 }
