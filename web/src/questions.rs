@@ -5,8 +5,9 @@ use highwater_core::facade::Explorer;
 use highwater_core::tune::Tuning;
 use highwater_core::view::changes::Comparison;
 use highwater_core::view::{
-    AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Outline, Overview, ReplayChoice,
-    ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks, Window,
+    AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Outline, Overview, PlanBars,
+    ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks,
+    Window,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::marker::PhantomData;
@@ -43,6 +44,7 @@ macro_rules! questions {
 questions! {
     outline() -> Outline;
     overview(device: usize) -> Overview;
+    plan_bars() -> PlanBars;
     chart(options: ViewOptions, window: Window, width: usize, replay: Option<ReplayChoice>) -> Chart;
     locate(device: usize, events: u64, axis: Axis) -> LocatedMoment;
     live_blocks(options: ViewOptions, events: u64, cell: usize) -> LiveBlocks;

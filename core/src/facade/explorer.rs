@@ -8,6 +8,7 @@ use crate::analysis::origins::DeviceAnalysis;
 use crate::analysis::time::{self, calls::TimedCalls, roofline::recorded_card};
 use crate::cards::Card;
 use crate::diff::Tally;
+use crate::plan::Plan;
 use crate::report::Moment;
 use crate::tune::Tuning;
 use crate::view::bands::Bands;
@@ -21,7 +22,7 @@ use crate::view::what_if::WatchedReplay;
 use crate::view::window::last_event;
 use crate::view::{
     AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview,
-    OverviewOptions, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table,
+    OverviewOptions, PlanBars, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table,
     ViewOptions, WaitMarks, Window, op_costs, sentences,
 };
 use std::cell::{OnceCell, Ref, RefCell};
@@ -81,6 +82,10 @@ impl Explorer {
 
     pub fn overview(&self, device: usize) -> Overview {
         self.open.overview(&OverviewOptions { device: Some(device), medium: Medium::Page })
+    }
+
+    pub fn plan_bars(&self) -> Option<PlanBars> {
+        Some(PlanBars::of(&Plan::attached_to(self.recording())?))
     }
 
     fn spans_end_ns(&self) -> Option<u64> {

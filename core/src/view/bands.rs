@@ -197,14 +197,21 @@ fn assign_bands(groups: &mut [BlockGroup]) -> Vec<usize> {
     for (rank, index) in banded.iter().enumerate() {
         let group = &mut groups[*index];
         group.band = match group.key {
-            // A role has the same colour in every recording.
-            // Unknown blocks are in the band of all others, which leaves their number to the last role.
-            GroupKey::Role(Role::Communication) => Role::Unknown as u8,
-            GroupKey::Role(role) => role as u8,
+            GroupKey::Role(role) => role_band(role),
             _ => rank as u8,
         };
     }
     banded
+}
+
+/// A role has the same colour in every recording.
+pub(super) fn role_band(role: Role) -> u8 {
+    match role {
+        // Unknown blocks are in the band of all others, which leaves their number to the last role.
+        Role::Unknown => OTHERS_BAND,
+        Role::Communication => Role::Unknown as u8,
+        _ => role as u8,
+    }
 }
 
 /// Lists the bands from the bottom up. `banded` holds the positions of the groups that have a band of their own.

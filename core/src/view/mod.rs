@@ -21,6 +21,7 @@ mod outline;
 mod overview;
 mod peak;
 pub mod plan;
+mod plan_bars;
 mod problems;
 pub mod replays;
 mod segments;
@@ -54,6 +55,7 @@ pub use live_blocks::LiveBlocks;
 pub use outline::{DeviceOutline, Outline, ViewOptions};
 pub use overview::{Medium, Overview, OverviewOptions};
 pub use peak::{PeakFigure, PeakSummary};
+pub use plan_bars::{PlanBar, PlanBars, PlanPart, PlanPartKind};
 pub use segments::{AddressPicture, SegmentRow, UsedRange};
 pub use selection::{Link, Selection, Tab, Target};
 pub use speed::{

@@ -2,6 +2,7 @@
 
 use super::{Axis, Grouping, StepBar, Window};
 use crate::Recording;
+use crate::plan::Plan;
 use crate::report::{Live, Memory, Report, Role};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ pub struct Outline {
     pub spans_end_ns: Option<u64>,
     pub step: Option<StepBar>,
     pub has_tuning: bool,
+    pub has_plan: bool,
     /// An ONNX model's named dimensions.
     pub dims: BTreeMap<String, Option<u64>>,
 }
@@ -53,6 +55,7 @@ impl Outline {
             spans_end_ns,
             step: StepBar::of(&report.time),
             has_tuning: !report.tuning.is_empty(),
+            has_plan: Plan::attached_to(recording).is_some(),
             dims: recording.dims.clone(),
         }
     }

@@ -19,6 +19,7 @@ pub enum Tab {
     WhatIf,
     Tuning,
     Compare,
+    Plan,
 }
 
 /// The block, span or box of the cost graph that is selected.

@@ -21,6 +21,7 @@ mod other_traces;
 mod own_format;
 mod pickles;
 mod plan;
+mod plan_bars;
 mod predict;
 mod program;
 mod references;

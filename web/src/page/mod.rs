@@ -16,6 +16,7 @@ mod memory;
 mod open_recordings;
 mod overlay;
 mod overview;
+mod plan;
 mod plot;
 mod recording;
 mod roofline;

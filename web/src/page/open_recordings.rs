@@ -8,10 +8,13 @@ use highwater_core::view::Tab;
 use js_sys::Array;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
+use std::path::Path;
 use web_sys::{File, FileList};
 
 /// Only this many recordings stay in memory, which going through all the ranks of a job would otherwise fill.
 const MAX_LOADED: usize = 4;
+/// `highwater plan` stores the plan under this name, beside its trials.
+const PLAN_FILE: &str = "plan.highwater";
 
 #[derive(Clone, Copy)]
 pub(super) struct OpenRecordings {
@@ -21,6 +24,10 @@ pub(super) struct OpenRecordings {
     /// Whether the server could list its files. This is `None` until it has replied.
     pub(super) server_reply: RwSignal<Option<Result<(), String>>>,
     recordings: RwSignal<Vec<RecordingHandle>>,
+    /// The position of the recording that is shown unless the URL names another.
+    shown_first: RwSignal<usize>,
+    /// The position at which each set of files begins that were opened together.
+    batch_starts: StoredValue<Vec<usize>>,
     tab: Memo<Option<Tab>>,
     /// The recordings that are in memory. The one that was shown most recently comes last.
     loaded: StoredValue<Vec<RecordingHandle>>,
@@ -32,16 +39,19 @@ impl OpenRecordings {
     /// Starts empty, and asks the server for the files that the command was given.
     pub(super) fn new(navigator: Navigator) -> Self {
         let recordings = RwSignal::<Vec<RecordingHandle>>::default();
+        let shown_first = RwSignal::new(0);
         let wanted = navigator.watch(|state| state.file);
         let chosen = Memo::new(move |_| match wanted.get() {
             Some(index) if index < recordings.read().len() => index,
-            _ => 0,
+            _ => shown_first.get(),
         });
         let open = Self {
             navigator,
             chosen,
             server_reply: RwSignal::default(),
             recordings,
+            shown_first,
+            batch_starts: StoredValue::default(),
             tab: navigator.watch(|state| state.tab),
             loaded: StoredValue::default(),
             owner: StoredValue::new(Owner::current().expect("components have an owner")),
@@ -66,6 +76,7 @@ impl OpenRecordings {
             }
             self.push(sources);
         }
+        self.shown_first.set(self.plan_beside(0).unwrap_or(0));
         Ok(())
     }
 
@@ -76,7 +87,7 @@ impl OpenRecordings {
         spawn_local(async move { self.add(group_files(files).await) });
     }
 
-    /// Adds a recording for each group of files. The first is shown, or compared if the Compare tab is open.
+    /// Adds a recording for each group of files. The first, or its plan, is shown, or compared in the Compare tab.
     pub(super) fn add(self, groups: Vec<Vec<FileSource>>) {
         let first_new = self.recordings.read_untracked().len();
         for group in groups {
@@ -84,16 +95,54 @@ impl OpenRecordings {
                 self.push(group);
             }
         }
-        let has_added_any = self.recordings.read_untracked().len() > first_new;
-        // The first recording leaves the URL alone, since after a reload it still says where the user was in that file.
-        if !has_added_any || first_new == 0 {
+        if self.recordings.read_untracked().len() == first_new {
             return;
         }
-        if self.tab.get_untracked() == Some(Tab::Compare) {
-            self.navigator.go(|state| state.compared_file = Some(first_new));
+        self.batch_starts.write_value().push(first_new);
+        let shown = self.plan_beside(first_new).unwrap_or(first_new);
+        // The first recording leaves the URL alone, since after a reload it still says where the user was in that file.
+        if first_new == 0 {
+            self.shown_first.set(shown);
+        } else if self.tab.get_untracked() == Some(Tab::Compare) {
+            self.navigator.go(|state| state.compared_file = Some(shown));
         } else {
-            self.navigator.go(|state| state.switch_file(first_new, None));
+            self.navigator.go(|state| state.switch_file(shown, None));
         }
+    }
+
+    /// The position of the plan that is in the same folder as a recording, and does not come before it.
+    fn plan_beside(self, position: usize) -> Option<usize> {
+        let names = untrack(|| self.names());
+        let plan = Path::new(&names.get(position)?.label).with_file_name(PLAN_FILE);
+        names[position..].iter().find(|name| Path::new(&name.label) == plan).map(|name| name.value)
+    }
+
+    /// The position of one of the trials of the plan that is shown.
+    pub(super) fn find_trial(self, file_name: &str) -> Option<usize> {
+        let plan = self.chosen.get_untracked();
+        if file_name == PLAN_FILE {
+            return Some(plan);
+        }
+        let names = untrack(|| self.names());
+        let in_plan_folder = Path::new(&names.get(plan)?.label).with_file_name(file_name);
+        // A dropped file has no folder, and all plans name their trials alike, so another plan's must be told apart.
+        let plans = names.iter().filter(|name| Path::new(&name.label).ends_with(PLAN_FILE));
+        let batches_with_plans: Vec<usize> = plans.map(|name| self.batch_of(name.value)).collect();
+        let is_trial = |name: &&Labelled<usize>| {
+            let batch = self.batch_of(name.value);
+            if batch == self.batch_of(plan) {
+                Path::new(&name.label) == in_plan_folder
+            } else {
+                name.label == file_name && !batches_with_plans.contains(&batch)
+            }
+        };
+        let trials = names.iter().filter(is_trial).map(|name| name.value);
+        trials.min_by_key(|trial| self.batch_of(*trial).abs_diff(self.batch_of(plan)))
+    }
+
+    /// Numbers the sets of files that were opened together.
+    fn batch_of(self, position: usize) -> usize {
+        self.batch_starts.read_value().partition_point(|start| *start <= position)
     }
 
     fn push(self, sources: Vec<FileSource>) {

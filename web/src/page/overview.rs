@@ -34,7 +34,7 @@ fn content(viewer: Viewer, overview: &Overview) -> impl IntoView + use<> {
     }
 }
 
-fn statements(viewer: Viewer, class: &'static str, statements: &[Statement]) -> impl IntoView + use<> {
+pub(super) fn statements(viewer: Viewer, class: &'static str, statements: &[Statement]) -> impl IntoView + use<> {
     let mut paragraphs = Vec::new();
     for statement in statements {
         let title = if statement.title.is_empty() { String::new() } else { format!("{}:", statement.title) };

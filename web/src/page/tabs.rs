@@ -4,13 +4,14 @@ use super::controls::{Labelled, select};
 use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
 use super::viewer::Viewer;
-use super::{addresses, compare, detail, graph, memory, overview, roofline, time, tuning, what_if};
+use super::{addresses, compare, detail, graph, memory, overview, plan, roofline, time, tuning, what_if};
 use highwater_core::units::format_bytes;
 use highwater_core::view::{Outline, Tab};
 use leptos::prelude::*;
 use std::sync::Arc;
 
-const TABS: [Tab; 9] = [
+const TABS: [Tab; 10] = [
+    Tab::Plan,
     Tab::Overview,
     Tab::Graph,
     Tab::Memory,
@@ -24,7 +25,10 @@ const TABS: [Tab; 9] = [
 
 pub(super) fn tabs(recordings: OpenRecordings, recording: RecordingHandle, outline: Arc<Outline>) -> impl IntoView {
     let default_tab = default_tab(&outline);
-    let open_tab = recordings.navigator.watch(move |state| state.tab.unwrap_or(default_tab));
+    // Few recordings hold a plan, so the others do without its tab.
+    let has_plan = outline.has_plan;
+    let is_offered = move |tab: &Tab| has_plan || *tab != Tab::Plan;
+    let open_tab = recordings.navigator.watch(move |state| state.tab.filter(is_offered).unwrap_or(default_tab));
     let viewer = Viewer::new(recordings.navigator, recording, outline.clone(), open_tab);
     let content = move || {
         // A tab is built again only when another one is opened.
@@ -32,11 +36,12 @@ pub(super) fn tabs(recordings: OpenRecordings, recording: RecordingHandle, outli
         untrack(|| tab_content(viewer, recordings, tab))
     };
     let has_panel = Memo::new(move |_| has_detail_panel(viewer, open_tab.get()));
+    let buttons = TABS.into_iter().filter(is_offered).map(|tab| tab_button(viewer, tab, open_tab)).collect_view();
     view! {
         <nav aria-label="Views">
-            <div class="tabs">{TABS.map(|tab| tab_button(viewer, tab, open_tab))}</div>
+            <div class="tabs">{buttons}</div>
             <span class="quiet last">{outline.format.clone()}</span>
-            {move || if open_tab.get() == Tab::Compare { None } else { device_chooser(viewer) }}
+            {move || if matches!(open_tab.get(), Tab::Compare | Tab::Plan) { None } else { device_chooser(viewer) }}
             <button on:click=move |_| recording.download_report()>"Download JSON"</button>
         </nav>
         <div class="body">
@@ -47,6 +52,9 @@ pub(super) fn tabs(recordings: OpenRecordings, recording: RecordingHandle, outli
 }
 
 fn default_tab(outline: &Outline) -> Tab {
+    if outline.has_plan {
+        return Tab::Plan;
+    }
     let has_only_a_graph =
         outline.has_graph && outline.devices.is_empty() && outline.spans_end_ns.is_none() && outline.dims.is_empty();
     if has_only_a_graph { Tab::Graph } else { Tab::Overview }
@@ -63,6 +71,7 @@ fn tab_title(tab: Tab) -> &'static str {
         Tab::WhatIf => "What if",
         Tab::Tuning => "Tuning",
         Tab::Compare => "Compare",
+        Tab::Plan => "Plan",
     }
 }
 
@@ -87,6 +96,7 @@ fn tab_content(viewer: Viewer, recordings: OpenRecordings, tab: Tab) -> AnyView 
         Tab::WhatIf => what_if::what_if(viewer).into_any(),
         Tab::Tuning => tuning::tuning(viewer).into_any(),
         Tab::Compare => compare::compare(viewer, recordings).into_any(),
+        Tab::Plan => plan::plan(viewer, recordings).into_any(),
     }
 }
 
@@ -100,7 +110,7 @@ fn has_detail_panel(viewer: Viewer, tab: Tab) -> bool {
         Tab::Memory | Tab::Addresses | Tab::Time => {
             viewer.detail.read().as_ref().is_some_and(|detail| !detail.kind.is_empty())
         }
-        Tab::Overview | Tab::Roofline | Tab::WhatIf | Tab::Tuning | Tab::Compare => false,
+        Tab::Overview | Tab::Roofline | Tab::WhatIf | Tab::Tuning | Tab::Compare | Tab::Plan => false,
     }
 }
 
