@@ -156,7 +156,8 @@ impl Fit {
             fits,
             needed_bytes: demand.bytes,
             failed_request_bytes: demand.failed_request_bytes,
-            ran_out: memory.ooms.len() > caught.count(),
+            // A dry run goes on after a failure, so the needs of its later work are known.
+            ran_out: memory.ooms.len() > caught.count() && recording.dry_run.is_none(),
             ends_at_oom: ends_at_failure(memory),
             has_backward_pass: !device.attribution.passes.is_empty(),
             recorded,

@@ -43,6 +43,7 @@ pub const BATCH: &str = "batch";
 /// The name of the placeholder for the length of a sequence.
 pub const SEQUENCE: &str = "seq";
 
+/// Recordings store this, so a new field here or in an option needs a default.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// The card as a sentence names it, as in "an RTX 4090".
