@@ -1,7 +1,6 @@
 """The lines that a user pastes, by the place in the program where they go."""
 
 import enum
-import json
 import textwrap
 from typing import Any
 
@@ -42,7 +41,7 @@ class Lines:
     def run(self, source: str, variables: dict[str, Any]) -> None:
         """Runs statements as the program would, with the imports that have been added."""
         source = "\n".join([*self.by_place[Place.IMPORTS], source])
-        exec(compile(source, "<highwater plan>", "exec"), {"torch": torch, **variables})
+        exec(compile(source, "<highwater plan>", "exec"), {"torch": torch, **variables})  # noqa: S102
 
     def text(self) -> str:
         sections = []
@@ -61,4 +60,5 @@ def indented(source: str) -> str:
 
 
 def literal(value: Any) -> str:
-    return json.dumps(value) if isinstance(value, (str, dict)) else repr(value)
+    """It has double quotes, like the other lines. No value here has a quote in it."""
+    return repr(value).replace("'", '"')

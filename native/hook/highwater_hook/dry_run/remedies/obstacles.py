@@ -30,7 +30,7 @@ def of_program(survey: Survey) -> dict[str, str]:
     """The obstacles to every remedy, for a program that ran without changes."""
     reasons = {
         CHECKPOINT: to_checkpointing(survey),
-        AUTOCAST: "The program already uses autocast." if survey.autocasts() else to_bf16(survey),
+        AUTOCAST: to_autocast(survey),
         BF16_WEIGHTS: to_bf16(survey),
         FUSED_OPTIMIZER: to_every_optimizer(survey, optimizers.obstacle_to_fusing),
         NO_FOREACH: to_every_optimizer(survey, optimizers.obstacle_to_no_foreach),
@@ -50,6 +50,12 @@ def to_checkpointing(survey: Survey) -> str | None:
     if survey.model is None:
         return NO_MODEL
     return None if survey.block_count else checkpoint.NO_BLOCKS
+
+
+def to_autocast(survey: Survey) -> str | None:
+    if survey.autocasts():
+        return "The program already uses autocast."
+    return to_bf16(survey) or ("The program already uses mixed precision." if survey.has_mixed_precision() else None)
 
 
 def to_bf16(survey: Survey) -> str | None:
@@ -109,13 +115,13 @@ def to_change(survey: Survey, name: str) -> str | None:
         return "The optimizer's parameter groups turn `foreach` on."
     if name in (FUSED_OPTIMIZER, NO_FOREACH):
         return None
-    if survey.model is None or not survey.model.is_on_gpu:
+    if survey.model is None or not survey.was_model_on_gpu:
         return NO_MODEL
     if name in (CHECKPOINT, SHARD) and not survey.trains:
         return NO_TRAINING
     if name == CHECKPOINT and TRIAL.expects_recomputation and not survey.recomputes:
         return "The program does not call its blocks in a way that can be checkpointed."
-    if name == AUTOCAST and not survey.autocasts():
+    if name == AUTOCAST and not survey.has_mixed_precision():
         return "The program's layers did not run under autocast, even with the change."
     if name == BF16_WEIGHTS and not survey.model.has_narrow_weights:
         return "The program converts its weights back to fp32."

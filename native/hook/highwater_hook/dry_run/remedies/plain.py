@@ -22,6 +22,8 @@ class PlainProgram:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.call_module = torch.nn.Module.__call__
+        self.has_looked = False
+        self.has_met_trained_model = False
         # A model that is to be sharded may not fit on one card, so moves to the GPU wait until it has been sharded.
         self.waiting_moves: list[Callable[[], Any]] = []
         # Sharding replaces each parameter, and the program may have listed the old ones for its optimizer.
@@ -61,7 +63,7 @@ class PlainProgram:
     ) -> None:
         initialize(optimizer, *arguments, **keywords)
         self.session.guarded(TRIAL.survey.on_optimizer)(optimizer)
-        self.meet([parameter for group in optimizer.param_groups for parameter in group["params"]])
+        self.meet_trained([parameter for group in optimizer.param_groups for parameter in group["params"]])
         if self.sharded_parameters:
             for group in optimizer.param_groups:
                 group["params"] = [self.sharded_parameters.get(parameter, parameter) for parameter in group["params"]]
@@ -72,12 +74,12 @@ class PlainProgram:
             self.meet(parameters_of(model))
             return compile_(model, **options)
         compiled = compile_(model, **options)
-        if model is None or TRIAL.survey.has_model():
+        if model is None or self.has_looked:
             return compiled
 
         @functools.wraps(compiled)
         def run_compiled(*arguments: Any, **keywords: Any) -> Any:
-            if not torch.compiler.is_compiling() and not TRIAL.survey.has_model():
+            if not torch.compiler.is_compiling() and not self.has_looked:
                 self.meet(None)
             return compiled(*arguments, **keywords)
 
@@ -97,20 +99,34 @@ class PlainProgram:
     def meet(self, parameters: list[Any] | None) -> None:
         """`parameters` are some of the model's. Without them, the largest model is taken."""
         torch.nn.Module.__call__ = self.call_module
+        self.has_looked = True
         if not TRIAL.survey.has_model():
             with self.session.catching_faults():
                 self.change(model_holding(parameters))
         while self.waiting_moves:
             self.waiting_moves.pop(0)()
 
+    def meet_trained(self, parameters: list[Any]) -> None:
+        """A model that ran before the first optimizer was created may have been a helper, such as a frozen encoder."""
+        earlier_model = TRIAL.survey.live_model()
+        if TRIAL.dialect == "plain" and TRIAL.survey.has_model() and not self.has_met_trained_model:
+            known_ids = set() if earlier_model is None else {id(weight) for weight in parameters_of(earlier_model)}
+            is_known = any(id(self.sharded_parameters.get(weight, weight)) in known_ids for weight in parameters)
+            if not is_known and model_holding(parameters) is not None:
+                model_changes.start_over()
+        self.meet(parameters)
+        self.has_met_trained_model = TRIAL.survey.has_model()
+
     def change(self, model: Any) -> None:
-        if model is None or TRIAL.dialect != "plain":
+        if model is None:
             return
-        old_parameters = dict(model.named_parameters()) if TRIAL.wants(SHARD) else {}
+        if TRIAL.dialect != "plain":
+            TRIAL.survey.on_model(model)
+            return
+        old_parameters = shard.detach_parameters(model) if TRIAL.wants(SHARD) else {}
         model_changes.make(Target(model, variable_for(model)))
         for name, parameter in old_parameters.items():
-            if model.get_parameter(name) is not parameter:
-                self.sharded_parameters[parameter] = model.get_parameter(name)
+            self.sharded_parameters[parameter] = model.get_parameter(name)
 
 
 def is_move_to_gpu(move: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:

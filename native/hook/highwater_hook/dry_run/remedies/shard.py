@@ -48,6 +48,26 @@ def apply(target: Target) -> None:
     target.run(f"{REPLACEMENT_NOTE}\n{statements(target)}")
 
 
+def detach_parameters(model: Any) -> dict[str, Any]:
+    """Gives the model new parameters with the same data, and returns the old ones by name.
+
+    FSDP moves each parameter to the GPU before it replaces it with a shard. One that the program has listed for its
+    optimizer would stay there whole, as it would not with the lines in their place.
+    """
+    old_parameters = dict(model.named_parameters())
+    replacements = {}
+    for old in old_parameters.values():
+        if type(old) is torch.nn.Parameter:
+            replacements[id(old)] = torch.nn.Parameter(old.data, old.requires_grad)
+            vars(replacements[id(old)]).update(vars(old))
+            if old.is_cuda:
+                old.data = old.new_empty(0)
+    for module in model.modules():
+        for name, old in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            setattr(module, name, replacements.get(id(old), old))
+    return old_parameters
+
+
 def is_sharded(module: Any) -> bool:
     sharded_class = importlib.import_module(FSDP_MODULE).FSDPModule
     return any(isinstance(part, sharded_class) for part in module.modules())

@@ -27,7 +27,6 @@ WATCHED_CALLS = LAYER_CALLS | FUSED_ATTENTION_CALLS | {"cross_entropy", "backwar
 class ModelFacts:
     has_narrow_weights: bool
     is_sharded: bool
-    is_on_gpu: bool
     # Whether some of its attention could be switched to a fused kernel.
     has_attention_switch: bool
     has_fused_attention: bool
@@ -49,6 +48,7 @@ class Survey:
     def __init__(self) -> None:
         self.model_reference: weakref.ref[Any] | None = None
         self.model: ModelFacts | None = None
+        self.was_model_on_gpu = False
         self.block_count = 0
         self.optimizers: list[OptimizerFacts] = []
         self.has_run_layers = False
@@ -56,6 +56,7 @@ class Survey:
         self.recomputes = False
         self.autocasts_with_gradients = False
         self.autocasts_without_gradients = False
+        self.has_half_inputs = False
         self.calls_fused_attention = False
         self.loss_classes: int | None = None
 
@@ -75,6 +76,10 @@ class Survey:
         """A program that trains may use autocast for its evaluation alone."""
         return self.autocasts_with_gradients or (self.autocasts_without_gradients and not self.trains)
 
+    def has_mixed_precision(self) -> bool:
+        """FSDP has a mixed precision of its own, which the Trainer uses in place of autocast."""
+        return self.autocasts() or (self.has_half_inputs and self.model is not None and self.model.is_sharded)
+
     def on_model(self, model: Any) -> None:
         self.model_reference = weakref.ref(model)
         self.block_count = len(find_blocks(model))
@@ -82,9 +87,18 @@ class Survey:
 
     def look_at_model(self) -> None:
         """What was seen earlier stands if the program has dropped its model."""
-        model = None if self.model_reference is None else self.model_reference()
+        model = self.live_model()
         if model is not None:
             self.model = describe_model(model)
+            # Lightning moves the model back to the CPU at the end.
+            self.was_model_on_gpu |= any(parameter.is_cuda for parameter in parameters_of(model))
+
+    def live_model(self) -> Any:
+        return None if self.model_reference is None else self.model_reference()
+
+    def forget_model(self) -> None:
+        self.model_reference = None
+        self.was_model_on_gpu = False
 
     def on_optimizer(self, optimizer: Any) -> None:
         options = {**optimizer.defaults, **optimizer.param_groups[0]}
@@ -99,7 +113,7 @@ class Survey:
         if not isinstance(subject, torch.Tensor) or not subject.is_cuda:
             return
         if name in LAYER_CALLS:
-            self.on_layer()
+            self.on_layer(subject)
         elif name in FUSED_ATTENTION_CALLS:
             self.calls_fused_attention = True
         elif name == "cross_entropy" and subject.dim() > 0:
@@ -111,7 +125,7 @@ class Survey:
             self.trains = True
             self.look_at_model()
 
-    def on_layer(self) -> None:
+    def on_layer(self, inputs: Any) -> None:
         if not self.has_run_layers:
             self.has_run_layers = True
             self.look_at_model()
@@ -119,6 +133,8 @@ class Survey:
             self.recomputes = True
         if torch.is_autocast_enabled():
             self.on_autocast()
+        elif inputs.dtype in (torch.bfloat16, torch.float16):
+            self.has_half_inputs = True
 
     def on_autocast(self) -> None:
         if torch.is_grad_enabled():
@@ -154,7 +170,6 @@ def describe_model(model: Any) -> ModelFacts:
     return ModelFacts(
         has_narrow_weights=has_narrow_weights(model),
         is_sharded=any(vars(module).get("_is_fsdp_managed_module") for module in modules) or uses_deepspeed(),
-        is_on_gpu=any(parameter.is_cuda for parameter in parameters_of(model)),
         has_attention_switch=has_eager_transformer or not all(switches),
         has_fused_attention=has_fused_transformer or any(switches),
         is_from_transformers=bool(transformers),

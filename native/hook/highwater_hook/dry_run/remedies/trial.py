@@ -61,7 +61,7 @@ class Trial:
             yield
         except Obstacle as obstacle:
             self.failures[name] = str(obstacle)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             self.failures[name] = f"The change failed with {type(error).__name__}: {reason}."
         else:

@@ -74,9 +74,7 @@ def change_model(model: Any, arguments: Any) -> None:
         with TRIAL.making(CHECKPOINT):
             checkpoint.choose([block.part.module for block in find_blocks(model)])
             name = checkpoint.library_word(arguments)
-            set_arguments(arguments, {name: True})
-            TRIAL.lines.add(Place.TRAINING_ARGUMENTS, f'{name}_kwargs={{"use_reentrant": False}},')
-            setattr(arguments, f"{name}_kwargs", {"use_reentrant": False})
+            set_arguments(arguments, {name: True, f"{name}_kwargs": {"use_reentrant": False}})
     model_changes.make(target, leaving=(AUTOCAST, SHARD))
 
 
