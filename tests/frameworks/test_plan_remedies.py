@@ -167,10 +167,23 @@ def test_it_says_what_the_program_does_already(is_compiled):
     }
 
 
-def test_most_remedies_do_not_apply_to_inference():
-    facts, _ = trial(FOLDER / "inference.py", [])
-    for_training = ["checkpoint", "fused-optimizer", "no-foreach", "shard", "eight-bit-optimizer", "chunked-loss"]
-    assert facts["obstacles"] == dict.fromkeys(for_training, NO_TRAINING)
+def test_a_plan_measures_the_remedies_for_inference_and_skips_the_others():
+    command = [sys.executable, FOLDER / "inference.py"]
+    plan = json.loads(execute(BINARY, "plan", "--gpu", "rtx4090", "--json", "--", *command).stdout)
+    options = {option["change"]: option for option in plan["options"] if option["basis"] == "dry-run"}
+    assert set(options) == {"fused attention", "bf16 autocast", "bf16 weights"}
+    assert all(
+        option["peak"]["requested_bytes"] < plan["current"]["peak"]["requested_bytes"] for option in options.values()
+    )
+    assert 2 * parameter_bytes(options["bf16 weights"]) == parameter_bytes(plan["current"])
+    # A language model takes integers, so its inputs need no conversion.
+    assert options["bf16 weights"]["lines"].splitlines()[1:] == ["model.to(torch.bfloat16)"]
+    assert len([skipped for skipped in plan["skipped"] if skipped["reason"] == NO_TRAINING]) == 6
+
+
+def parameter_bytes(option):
+    [size] = [share["bytes"] for share in option["roles"] if share["role"] == "parameters"]
+    return size
 
 
 def test_it_names_the_changes_that_it_could_not_make():
@@ -188,3 +201,33 @@ def test_it_names_the_changes_that_it_could_not_make():
         "fused-attention": "The model has no switch for fused attention.",
         "bf16-weights": "The program converts its weights back to fp32.",
     }
+
+
+def test_it_finds_the_repeated_blocks_of_many_architectures():
+    output = dry_run(FOLDER / "architectures.py")
+    assert json.loads(output.splitlines()[0]) == {
+        "resnet": 16,
+        "convnext": 18,
+        "swin": 12,
+        "vit": 12,
+        "transformer": 5,
+        "experts": 2,
+        "unlisted": 2,
+        "flat": 0,
+    }
+
+
+def test_it_changes_the_model_that_is_trained_and_not_one_that_ran_earlier():
+    Path("train.py").write_text(
+        "import torch, small_gpt\n"
+        "encoder = torch.nn.Linear(64, 64).cuda()\n"
+        "encoder(torch.ones(8, 64, device='cuda'))\n"
+        "student = small_gpt.Gpt().cuda()\n"
+        "compiled = torch.compile(student, backend='aot_eager', fullgraph=True)\n"
+        "optimizer = torch.optim.AdamW(compiled.parameters())\n"
+        "compiled(torch.randint(9, (8, 128), device='cuda')).sum().backward()\n"
+        "optimizer.step()\n"
+    )
+    facts, _ = trial("train.py", [checkpoint(2, 4), AUTOCAST])
+    assert (facts["blocks"], facts["obstacles"]) == (4, {})
+    assert "for block in student.body.h[:2]:" in facts["lines"]

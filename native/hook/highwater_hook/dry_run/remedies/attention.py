@@ -17,9 +17,9 @@ def apply(target: Target) -> None:
     # This is timm's switch.
     if any("fused_attn" in vars(module) for module in descendants(target.model)):
         target.run(
-            f"for module in {target.variable}.modules():\n"
-            '    if hasattr(module, "fused_attn"):\n'
-            "        module.fused_attn = True"
+            f"for submodule in {target.variable}.modules():\n"
+            '    if hasattr(submodule, "fused_attn"):\n'
+            "        submodule.fused_attn = True"
         )
     if describe_model(target.model).has_attention_switch:
         raise Obstacle("Transformers cannot switch this model's attention once it is built.")

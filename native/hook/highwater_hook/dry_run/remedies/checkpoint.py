@@ -64,13 +64,15 @@ def switch_on(target: Target, count: int, total: int) -> None:
 
 def wrap_blocks(target: Target, count: int, total: int) -> None:
     """Replacing `forward` keeps the names of the weights, so saved checkpoints still load."""
-    TRIAL.lines.add(Place.IMPORTS, "from functools import partial")
-    TRIAL.lines.add(Place.IMPORTS, "from torch.utils.checkpoint import checkpoint")
+    TRIAL.lines.add(Place.IMPORTS, "import functools")
+    # Many programs have a variable that is called `checkpoint`, so the function goes by its full name.
+    TRIAL.lines.add(Place.IMPORTS, "import torch.utils.checkpoint")
     for transformer in target.transformers():
         # A block that runs again would add to the KV cache again.
         if getattr(transformer.module.config, "use_cache", False):
             target.run(f"{transformer.path}.config.use_cache = False")
     first_blocks = f"{target.blocks_expression()}{f'[:{count}]' if count < total else ''}"
     target.run(
-        f"for block in {first_blocks}:\n    block.forward = partial(checkpoint, block.forward, use_reentrant=False)"
+        f"for block in {first_blocks}:\n"
+        "    block.forward = functools.partial(torch.utils.checkpoint.checkpoint, block.forward, use_reentrant=False)"
     )

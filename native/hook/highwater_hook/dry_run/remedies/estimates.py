@@ -10,13 +10,14 @@ EIGHT_BIT_VERSIONS = ("Adam", "AdamW", "SGD", "Adagrad", "RMSprop")
 
 CHUNKED_LOSS_LINES = """\
 # With the imports:
-from torch.utils.checkpoint import checkpoint
+import torch.utils.checkpoint
 
 # In place of the output layer and the loss. `head` is that layer, and `hidden` is its input:
 def chunk_loss(hidden, labels):
     return torch.nn.functional.cross_entropy(head(hidden), labels, reduction="sum")
 chunks = zip(hidden.flatten(0, -2).chunk(8), labels.flatten().chunk(8))
-loss = sum(checkpoint(chunk_loss, *chunk, use_reentrant=False) for chunk in chunks) / (labels != -100).sum()"""
+losses = [torch.utils.checkpoint.checkpoint(chunk_loss, *chunk, use_reentrant=False) for chunk in chunks]
+loss = sum(losses) / (labels != -100).sum()"""
 
 
 def obstacle_to_eight_bits(optimizer: OptimizerFacts) -> str | None:

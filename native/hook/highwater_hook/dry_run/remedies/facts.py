@@ -20,6 +20,7 @@ def write() -> None:
     if not torch.cuda.is_initialized() or (PATH.exists() and not has_worked):
         return
     survey.look_at_model()
+    TRIAL.lines.import_torch_if_missing()
     facts = {
         "blocks": survey.block_count,
         "obstacles": obstacles.of_changes(survey) if TRIAL.changes else obstacles.of_program(survey),

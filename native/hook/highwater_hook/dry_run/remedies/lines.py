@@ -1,6 +1,7 @@
 """The lines that a user pastes, by the place in the program where they go."""
 
 import enum
+import sys
 import textwrap
 from typing import Any
 
@@ -42,6 +43,11 @@ class Lines:
         """Runs statements as the program would, with the imports that have been added."""
         source = "\n".join([*self.by_place[Place.IMPORTS], source])
         exec(compile(source, "<highwater plan>", "exec"), {"torch": torch, **variables})  # noqa: S102
+
+    def import_torch_if_missing(self) -> None:
+        """A script that leaves the training to a library may never name PyTorch."""
+        if "torch." in self.text() and "torch" not in vars(sys.modules["__main__"]):
+            self.add(Place.IMPORTS, "import torch")
 
     def text(self) -> str:
         sections = []
