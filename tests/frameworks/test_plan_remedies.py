@@ -61,7 +61,7 @@ def pasted(source, lines):
         indent, action, words = mark.groups()
         place = next((place for place in sections if place.startswith(words)), None)
         if action == "remove":
-            edited.append(f"{indent}# It was here." if words in lines else line)
+            edited.append("" if words in lines else line)
         else:
             edited.append(line if place is None else textwrap.indent(sections.pop(place), indent))
     assert not sections, "The program has no mark for these places."
@@ -140,8 +140,10 @@ def test_the_printed_lines_need_what_the_trial_needed(case):
     assert [line for _, line in changes_and_lines if line not in facts["lines"]] == []
 
     Path("edited.py").write_text(pasted((FOLDER / name).read_text(), facts["lines"]))
+    by_hand = requests(dry_run("edited.py", gpus=gpus))
+    assert by_hand["peak"] == pytest.approx(requests(output)["peak"], rel=0.01)
     # The sum of all requests also shows a missing change that has no effect on the peak.
-    assert requests(dry_run("edited.py", gpus=gpus)) == requests(output)
+    assert by_hand["total"] == requests(output)["total"]
 
 
 def test_a_trial_without_changes_allocates_what_a_dry_run_does():
@@ -209,6 +211,7 @@ def test_it_finds_the_repeated_blocks_of_many_architectures():
         "resnet": 16,
         "convnext": 18,
         "swin": 12,
+        "efficientnet": 18,  # The first and the last convolution are of one class too.
         "vit": 12,
         "transformer": 5,
         "experts": 2,

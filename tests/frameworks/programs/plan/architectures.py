@@ -36,6 +36,7 @@ with torch.device("meta"):
         "resnet": models.resnet50(),
         "convnext": models.convnext_tiny(),
         "swin": models.swin_t(),
+        "efficientnet": models.efficientnet_b0(),
         "vit": models.vit_b_16(),
         "transformer": nn.Transformer(num_encoder_layers=2, num_decoder_layers=3, batch_first=True),
         "experts": nn.Sequential(ExpertLayer(), ExpertLayer()),

@@ -6,6 +6,7 @@ import os
 import torch
 from measure import print_requests
 from small_gpt import TOKENS, WORDS, Gpt, loss_of
+from torch.nn.parallel import DistributedDataParallel
 
 # paste: With the imports
 
@@ -16,9 +17,7 @@ gpt = Gpt()
 # paste: Once the model is built
 gpt.to("cuda")
 weights = list(gpt.parameters())
-if is_distributed:
-    gpt = torch.nn.parallel.DistributedDataParallel(gpt)  # remove: DistributedDataParallel
-    print("The model is on several GPUs.")
+gpt = DistributedDataParallel(gpt) if is_distributed else gpt  # remove: DistributedDataParallel
 optimizer = torch.optim.AdamW(
     weights,
     # paste: In the optimizer's arguments

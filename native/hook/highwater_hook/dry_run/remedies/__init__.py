@@ -19,6 +19,7 @@ ADAPTERS = {
     "transformers.modeling_utils": ("bf16_weights", "watch_loading"),
     "transformers.training_args": ("with_trainer", "watch_arguments"),
     "transformers.trainer": ("with_trainer", "watch_trainer"),
+    "accelerate.accelerator": ("shard", "watch_accelerate"),
     "lightning.pytorch.trainer.trainer": ("with_lightning", "watch_trainer"),
     "pytorch_lightning.trainer.trainer": ("with_lightning", "watch_trainer"),
 }

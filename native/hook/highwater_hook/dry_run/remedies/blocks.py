@@ -12,7 +12,9 @@ from .models import Part, element_count, parameters_of, parts_of
 SEQUENCES = (nn.ModuleList, nn.Sequential)
 CONTAINERS = (*SEQUENCES, nn.ModuleDict)
 # A class is no block if its modules hold less than this share of the weights that those of the main class hold.
-MIN_WEIGHT_SHARE = 0.05
+MIN_WEIGHT_SHARE = 0.1
+# A Sequential of another name is taken for the inside of one block, as in an EfficientNet.
+STAGE_ATTRIBUTES = ("blocks", "layers")
 
 
 class Block(NamedTuple):
@@ -31,7 +33,7 @@ def candidates(parent: Part, in_containers: bool) -> Iterator[Block]:
         if in_containers:
             is_listed = isinstance(parent.module, CONTAINERS)
         else:
-            is_listed = type(part.module) in repeated_classes(parent.module)
+            is_listed = type(part.module) in repeated_classes(parent.module) - {nn.Sequential}
         if is_listed and is_composite(part.module) and not is_stage(part.module):
             yield Block(part, parent)
         else:
@@ -55,7 +57,8 @@ def is_stage(module: Any) -> bool:
         return True
     for name, child in children_of(module).items():
         is_side_by_side = "expert" in name or "head" in name
-        if isinstance(child, SEQUENCES) and not is_side_by_side and repeated_classes(child) - {nn.Sequential}:
+        is_list = isinstance(child, nn.ModuleList) or (isinstance(child, nn.Sequential) and name in STAGE_ATTRIBUTES)
+        if is_list and not is_side_by_side and repeated_classes(child) - {nn.Sequential}:
             return True
     return False
 
@@ -77,10 +80,14 @@ def expression(blocks: list[Block], variable: str) -> str:
     counts = Counter(block.parent.path for block in blocks)
     items: list[str] = []
     for part, parent in blocks:
-        is_whole = isinstance(parent.module, SEQUENCES) and counts[parent.path] == len(parent.module)
-        item = f"*{variable}{parent.path}" if is_whole else variable + part.path
+        if not isinstance(parent.module, CONTAINERS) or counts[parent.path] < len(parent.module):
+            item = variable + part.path
+        elif isinstance(parent.module, nn.ModuleDict):
+            item = f"*{variable}{parent.path}.values()"
+        else:
+            item = f"*{variable}{parent.path}"
         if item not in items:
             items.append(item)
-    if len(items) == 1:
+    if len(items) == 1 and isinstance(blocks[0].parent.module, SEQUENCES):
         return items[0].removeprefix("*")
     return f"[{', '.join(items)}]"

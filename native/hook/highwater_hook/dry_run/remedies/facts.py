@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -23,9 +24,16 @@ def write() -> None:
     TRIAL.lines.import_torch_if_missing()
     facts = {
         "blocks": survey.block_count,
-        "obstacles": obstacles.of_changes(survey) if TRIAL.changes else obstacles.of_program(survey),
+        "obstacles": find_obstacles(),
         "lines": TRIAL.lines.text(),
         "lines_for_estimates": estimates.lines(),
         "loss_classes": survey.loss_classes,
     }
     PATH.write_text(json.dumps(facts))
+
+
+def find_obstacles() -> dict[str, str]:
+    # A program that an exception ended shows nothing by what it left undone, and the plan reports the exception.
+    if hasattr(sys, "last_value"):
+        return TRIAL.failures
+    return obstacles.of_changes(TRIAL.survey) if TRIAL.changes else obstacles.of_program(TRIAL.survey)

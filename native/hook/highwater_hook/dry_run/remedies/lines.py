@@ -17,6 +17,7 @@ class Place(enum.Enum):
     CONFIGURE_MODEL = "As a method of the LightningModule:"
     OWN_CONFIGURE_MODEL = "At the end of the LightningModule's configure_model:"
     OPTIMIZER = "In the optimizer's arguments:"
+    ACCELERATE = "Leave the model out of accelerator.prepare(...), and put this before that call:"
     TRAINING_ARGUMENTS = "In TrainingArguments(...):"
     TRAINER = "In Trainer(...):"
     FORWARD = "Around the forward pass and the loss, but not the backward pass:"

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from ..patching import wrap
 from .lines import Place
+from .models import variable_for
 from .target import Target
 from .trial import SHARD, TRIAL, Obstacle
 
@@ -83,3 +85,17 @@ def pass_through(wrapper: Any, module: Any) -> None:
         "register_comm_hook": lambda *_, **__: None,
     }
     vars(wrapper).update(replacements)
+
+
+def watch_accelerate(library: Any) -> None:
+    if SHARD in TRIAL.changes:
+        wrap(library.Accelerator, "prepare_model", prepare_model)
+
+
+def prepare_model(prepare: Callable[..., Any], accelerator: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Accelerate refuses to put DDP around a sharded model. In this mode it adds only its mixed precision."""
+    if TRIAL.dialect != "plain" or SHARD not in TRIAL.made or not is_sharded(model):
+        return prepare(accelerator, model, *arguments, **keywords)
+    variable = variable_for(model)
+    TRIAL.lines.add(Place.ACCELERATE, f"{variable} = accelerator.prepare_model({variable}, evaluation_mode=True)")
+    return prepare(accelerator, model, evaluation_mode=True)
