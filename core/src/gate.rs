@@ -56,6 +56,13 @@ impl Gate {
         Some(Self::new(limit_bytes, breaches))
     }
 
+    /// The smallest limit that [`Self::on_peak`] passes. Returns `None` if the report has no peak.
+    pub(crate) fn tested_peak_bytes(report: &Report) -> Option<u64> {
+        let devices = report.memory.iter().filter(|memory| !report.is_host_of_gpu(memory));
+        let unrecorded_peak_bytes = report.coverage.as_ref().and_then(|coverage| coverage.higher_peak_bytes);
+        devices.filter_map(|memory| memory.peak.in_use()).chain(unrecorded_peak_bytes).max()
+    }
+
     /// Checks how much the peak grew. Returns `None` unless both recordings have a peak.
     pub(crate) fn on_growth(diff: &Diff, limit: GrowthLimit) -> Option<Self> {
         let (old_bytes, new_bytes) = diff.peaks()?;

@@ -1,24 +1,13 @@
 //! Inputs and outputs named on the command line, where `-` is standard input or output.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use highwater::exec::RecordingSink;
 use highwater::whole_file;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-pub(crate) fn is_standard(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
-pub(crate) fn open(path: &Path) -> Result<File> {
-    ensure!(!path.is_dir(), "{}: this is a folder; name a recording in it", path.display());
-    File::open(path).with_context(|| format!("{}: cannot be opened", path.display()))
-}
-
-pub(crate) fn reader(path: &Path) -> Result<Box<dyn Read>> {
-    Ok(if is_standard(path) { Box::new(io::stdin().lock()) } else { Box::new(open(path)?) })
-}
+pub(crate) use highwater_files::paths::{check_not_input, is_standard, open, reader, unwritable};
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -64,14 +53,4 @@ pub(crate) fn growing_output(path: &Path, inputs: &[PathBuf]) -> Result<Recordin
         };
         file.write_all(bytes).with_context(|| unwritable(&path))
     }))
-}
-
-pub(crate) fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let is_input = path.is_file() && inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
-    ensure!(!is_input, "{}: this is one of the inputs; choose another name for what is written", path.display());
-    Ok(())
-}
-
-pub(crate) fn unwritable(path: &Path) -> String {
-    format!("{}: cannot be written", path.display())
 }

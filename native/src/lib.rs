@@ -53,4 +53,4 @@ pub mod timing;
 #[doc(hidden)]
 pub mod tune;
 #[doc(hidden)]
-pub mod whole_file;
+pub use highwater_files::whole_file;

@@ -4,6 +4,7 @@ mod commands;
 #[cfg(target_os = "linux")]
 mod dry_run;
 mod files;
+#[cfg(unix)]
 mod folders;
 mod parquet;
 #[cfg(target_os = "linux")]

@@ -69,35 +69,15 @@ fn write_row_group(writer: &mut SerializedFileWriter<Vec<u8>>, rows: &[FlatRow])
         let column = group.next_column()?.expect("the schema has a column for each cell");
         let values = rows.iter().map(|row| &row[position].value);
         match first_cell.value {
-            FlatValue::Integer(_) => write_column::<Int64Type>(column, values.map(as_integer))?,
-            FlatValue::Text(_) => write_column::<ByteArrayType>(column, values.map(as_text))?,
-            FlatValue::Flag(_) => write_column::<BoolType>(column, values.map(as_flag))?,
+            FlatValue::Integer(_) => write_column::<Int64Type>(column, values.map(FlatValue::as_integer))?,
+            FlatValue::Text(_) => {
+                write_column::<ByteArrayType>(column, values.map(|value| value.as_text().map(ByteArray::from)))?
+            }
+            FlatValue::Flag(_) => write_column::<BoolType>(column, values.map(FlatValue::as_flag))?,
         }
     }
     group.close()?;
     Ok(())
-}
-
-/// Spark has no unsigned integers, so an address of 2^63 or more comes out negative, with the same bits.
-fn as_integer(value: &FlatValue) -> Option<i64> {
-    match value {
-        FlatValue::Integer(Some(number)) => Some(number.cast_signed()),
-        _ => None,
-    }
-}
-
-fn as_text(value: &FlatValue) -> Option<ByteArray> {
-    match value {
-        FlatValue::Text(Some(text)) => Some(ByteArray::from(text.as_str())),
-        _ => None,
-    }
-}
-
-fn as_flag(value: &FlatValue) -> Option<bool> {
-    match value {
-        FlatValue::Flag(flag) => Some(*flag),
-        _ => None,
-    }
 }
 
 fn write_column<T: DataType>(

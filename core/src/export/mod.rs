@@ -5,6 +5,7 @@ mod chrome;
 mod cost_graph;
 mod proto_values;
 mod run_metadata;
+mod table_columns;
 #[doc(hidden)]
 pub mod tables;
 mod transfers;

@@ -13,15 +13,52 @@ use crate::recording::{AllocationId, SpanId, SpanKind};
 use crate::report::{Options, Report};
 use hashbrown::HashMap;
 
+pub use super::table_columns::{ColumnKind, TABLE_NAMES, TableColumn, columns_of};
+
 pub enum FlatValue {
     Integer(Option<u64>),
     Text(Option<String>),
     Flag(bool),
 }
 
+impl FlatValue {
+    /// Spark has no unsigned integers, so an address of 2^63 or more comes out negative, with the same bits.
+    pub fn as_integer(&self) -> Option<i64> {
+        match self {
+            Self::Integer(Some(number)) => Some(number.cast_signed()),
+            _ => None,
+        }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => text.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn as_flag(&self) -> Option<bool> {
+        match self {
+            Self::Flag(flag) => Some(*flag),
+            _ => None,
+        }
+    }
+}
+
 pub struct FlatCell {
     pub column: &'static str,
     pub value: FlatValue,
+}
+
+impl FlatCell {
+    fn table_column(&self) -> TableColumn {
+        let kind = match self.value {
+            FlatValue::Integer(_) => ColumnKind::Integer,
+            FlatValue::Text(_) => ColumnKind::Text,
+            FlatValue::Flag(_) => ColumnKind::Flag,
+        };
+        TableColumn { name: self.column, kind }
+    }
 }
 
 /// Every row of a table has the same columns, with the same kinds of value.
@@ -74,9 +111,9 @@ impl<'a> FlatTables<'a> {
 
     pub fn all(&self) -> Vec<FlatTable<'_>> {
         let analysis = Analysis::new(self.recording, &self.cache);
-        let report = Report::from_analysis(analysis, &Options::default());
+        let summary = move || summary_row(&Report::from_analysis(analysis, &Options::default()));
         vec![
-            self.table("recordings", std::iter::once(summary_row(&report))),
+            self.table("recordings", std::iter::once_with(summary)),
             self.table("levels", analysis.devices().flat_map(level_rows)),
             self.table("allocations", analysis.devices().flat_map(allocation_rows)),
             self.table("ooms", analysis.devices().flat_map(oom_rows)),
@@ -87,8 +124,9 @@ impl<'a> FlatTables<'a> {
 
     /// Puts the file's name in the first column, so that the tables of many recordings can be concatenated.
     fn table<'s>(&'s self, name: &'static str, rows: impl Iterator<Item = FlatRow> + 's) -> FlatTable<'s> {
-        let rows_with_file = rows.map(|mut row| {
+        let rows_with_file = rows.map(move |mut row| {
             row.insert(0, text("file", self.recording.file()));
+            debug_assert_eq!(columns_of(name), Some(row.iter().map(FlatCell::table_column).collect()));
             row
         });
         FlatTable { name, rows: Box::new(rows_with_file) }

@@ -5,9 +5,9 @@ use crate::predict::{Prediction, Predictor, Sample};
 use std::cmp::Reverse;
 
 /// A recording, and the batch size that it was made with.
-pub struct SampleRun {
+pub struct SampleRun<'a> {
     pub batch: u64,
-    pub recording: OpenRecording,
+    pub recording: &'a OpenRecording,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -3,7 +3,7 @@
 use super::{Gate, OpenRecording, Refusal};
 use crate::Recording;
 use crate::analysis::survival::survived_count;
-use crate::report::{At, Memory, Report, Reports};
+use crate::report::{At, Memory, Options, Report, Reports};
 use crate::units::{format_count, format_ns};
 use crate::view::{Overview, OverviewOptions};
 use serde::Serialize;
@@ -28,6 +28,11 @@ impl OpenRecording {
         Overview::of(self.recording(), self.report(), options)
     }
 
+    /// The figure that [`Self::check_peak`] compares with its limit.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        Gate::tested_peak_bytes(self.report())
+    }
+
     /// Checks every device's peak against a limit. A limit that cannot be checked is refused, so that it never passes.
     pub fn check_peak(&self, limit_bytes: u64) -> Result<Gate, Refusal> {
         Gate::on_peak(self.report(), limit_bytes).ok_or_else(|| {
@@ -38,26 +43,34 @@ impl OpenRecording {
 
     /// Refuses if the report's options name a moment that this device does not have.
     pub fn check_moment(&self, device: Option<usize>) -> Result<(), Refusal> {
-        let Some(moment) = self.report_options.at else {
+        self.check_moment_in(self.report(), &self.report_options, device)
+    }
+
+    fn check_moment_in(&self, report: &Report, options: &Options, device: Option<usize>) -> Result<(), Refusal> {
+        let Some(moment) = options.at else {
             return Ok(());
         };
         let Some(device) = device else {
             return Err(self.refuse("this file records no allocations, so --at has nothing to show"));
         };
-        let memory = &self.report().memory[device];
+        let memory = &report.memory[device];
         if memory.at.is_none() {
             return Err(self.refuse(why_no_such_moment(moment, memory)));
         }
         Ok(())
     }
 
-    /// Like [`Self::check_moment`], for an answer that shows every device.
-    pub fn check_moment_on_any_device(&self) -> Result<(), Refusal> {
-        let report = self.report();
-        if report.memory.iter().any(|memory| memory.at.is_some()) {
-            return Ok(());
+    /// The report for an answer that shows every device. It is refused if none has the moment that the options name.
+    pub fn report_with(&self, options: &Options) -> Result<Report, Refusal> {
+        let report = if *options == self.report_options {
+            self.report().clone()
+        } else {
+            Report::from_analysis(self.analysis(), options)
+        };
+        if !report.memory.iter().any(|memory| memory.at.is_some()) {
+            self.check_moment_in(&report, options, report.main_device())?;
         }
-        self.check_moment(report.main_device())
+        Ok(report)
     }
 }
 

@@ -1,5 +1,5 @@
 use super::{CommandOutcome, Dims};
-use crate::recordings::Inputs;
+use crate::recordings::{self, Inputs};
 use crate::{files, parquet, terminal};
 use anyhow::{Result, bail, ensure};
 use highwater_core::{Recording, WarningKind, export};
@@ -69,7 +69,7 @@ fn parse_run(name: &str) -> Result<String, &'static str> {
 
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     let options = args.dims.options();
-    let inputs = Inputs::find(&args.files, &options)?;
+    let inputs = recordings::find(&args.files, &options)?;
     ensure!(args.device.is_none() || args.to == ExportFormat::AllocTrace, "--device applies only to --to alloc-trace");
     ensure!(args.compat.is_none() || args.to == ExportFormat::CostGraph, "--compat applies only to --to cost-graph");
     ensure!(args.run.is_none() || args.to == ExportFormat::Parquet, "--run applies only to --to parquet");

@@ -47,9 +47,12 @@ fn parse_sample(text: &str) -> Result<SampleFile, &'static str> {
 }
 
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
-    let mut runs = Vec::new();
+    let mut opened = Vec::new();
     for sample in &args.samples {
-        let recording = recordings::open_one(&sample.path, &import::Options::default())?;
+        opened.push(recordings::open_one(&sample.path, &import::Options::default())?);
+    }
+    let mut runs = Vec::new();
+    for (sample, recording) in args.samples.iter().zip(&opened) {
         runs.push(SampleRun { batch: sample.batch, recording });
     }
     let question = match args.capacity {

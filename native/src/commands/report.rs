@@ -1,5 +1,5 @@
 use super::{CommandOutcome, Dims};
-use crate::recordings::Inputs;
+use crate::recordings::{self, Inputs};
 use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::cards::Card;
@@ -95,7 +95,7 @@ impl Args {
 
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     let options = args.dims.options();
-    let inputs = Inputs::find(&args.files, &options)?;
+    let inputs = recordings::find(&args.files, &options)?;
     let gate = if args.json { print_json(args, &inputs)? } else { print_screens(args, &inputs)? };
     Ok(CommandOutcome::of_gate(gate.as_ref()))
 }
@@ -105,8 +105,7 @@ fn print_json(args: &Args, inputs: &Inputs) -> Result<Option<Gate>> {
     let checked_reports = inputs.map(|recording| {
         let recording = recording.with_report_options(args.report_options());
         let gate = args.check_max_peak(&recording)?;
-        recording.check_moment_on_any_device()?;
-        Ok((recording.report().clone(), gate))
+        Ok((recording.report_with(&args.report_options())?, gate))
     })?;
     let (reports, gates): (Vec<_>, Vec<_>) = checked_reports.into_iter().unzip();
     let answer = ReportAnswer::new(reports, Gate::combine(gates.into_iter().flatten()));

@@ -1,5 +1,5 @@
 use super::{CommandOutcome, Dims};
-use crate::recordings::Inputs;
+use crate::recordings::{self, Inputs};
 use crate::viewer::{PackedRecording, ServedFile, ViewerServer, single_page};
 use crate::{files, terminal};
 use anyhow::{Context, Result};
@@ -38,7 +38,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     let options = args.dims.options();
-    let inputs = Inputs::find(&args.files, &options)?;
+    let inputs = recordings::find(&args.files, &options)?;
     match &args.output {
         Some(output) => write_page(&inputs, output)?,
         None => serve(args, &inputs, &options)?,

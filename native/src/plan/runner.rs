@@ -85,11 +85,12 @@ impl Runner for DryRunner<'_> {
     }
 
     fn predict(&mut self, samples: &[(u64, &Measurement)]) -> Option<u64> {
-        let mut runs = Vec::new();
+        let mut opened = Vec::new();
         for (batch, run) in samples {
             let recording = recordings::open_one(Path::new(&run.file), &Default::default()).ok()?;
-            runs.push(SampleRun { batch: *batch, recording });
+            opened.push((*batch, recording));
         }
+        let runs: Vec<_> = opened.iter().map(|(batch, recording)| SampleRun { batch: *batch, recording }).collect();
         let (_, first) = samples.first()?;
         let question = PredictQuestion::LargestBatchWithin { capacity_bytes: first.room_bytes };
         Some(facade::predict(&runs, None, question).ok()?.batch)

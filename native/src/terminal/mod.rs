@@ -27,6 +27,7 @@ pub(crate) use report::report;
 pub(crate) use screen::Screen;
 pub(crate) use tuning::tuning;
 
+use highwater_files::printable;
 use std::io::Write;
 
 /// Writes a line to standard error.
@@ -37,18 +38,4 @@ pub(crate) fn complain(message: &str) {
 /// Writes a screen to standard error, for when standard output is another program's.
 pub(crate) fn tell(screen: &str) {
     let _ = write!(std::io::stderr(), "\n{screen}");
-}
-
-/// Escapes the characters with which a name could drive the terminal, or make text read backwards.
-fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders_text {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }
