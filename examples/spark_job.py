@@ -2,16 +2,19 @@
 
     spark-submit examples/spark_job.py RECORDINGS TABLES
 
-Both folders must be on a file system that the executors share, and `highwater` must be on their PATH.
+Both folders must be on a file system that the executors share, and their Python must have Highwater and pyarrow.
 """
 
-import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 from pyspark.sql import SparkSession
 
-RUN_NAME = "job"
+import highwater
+
+TABLE_NAMES = ("levels", "steps")
 SUMMARY_QUERY = """
     WITH peaks AS (
         SELECT rank, max(coalesce(allocated_bytes, requested_bytes)) AS peak_bytes
@@ -25,11 +28,15 @@ SUMMARY_QUERY = """
 """
 
 
-def convert(recording: Path, tables: Path) -> str:
+def convert(path: Path, tables: Path) -> str:
     """Returns the error message, or "" for success. It does not raise, so that one bad file does not stop the rest."""
-    command = ["highwater", "export", str(recording), "--to", "parquet", "--run", RUN_NAME, "-o", str(tables)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    return result.stderr if result.returncode != 0 else ""
+    try:
+        recording = highwater.open(path)
+    except highwater.HighwaterError as error:
+        return f"{error}\n"
+    for name in TABLE_NAMES:
+        pyarrow.parquet.write_table(pyarrow.table(recording.table(name)), tables / name / f"part-{path.name}.parquet")
+    return ""
 
 
 def main() -> None:
@@ -37,14 +44,17 @@ def main() -> None:
         sys.exit(__doc__)
     recordings = sorted(Path(sys.argv[1]).resolve().iterdir())
     tables = Path(sys.argv[2]).resolve()
+    for name in TABLE_NAMES:
+        # Parts from an earlier job would be counted too, so the folder must be new.
+        (tables / name).mkdir(parents=True)
     spark = SparkSession.builder.appName("highwater").getOrCreate()
 
     one_task_each = spark.sparkContext.parallelize(recordings, len(recordings))
     errors = one_task_each.map(lambda recording: convert(recording, tables)).collect()
     sys.stderr.writelines(errors)
 
-    for table in ("levels", "steps"):
-        spark.read.parquet(str(tables / table)).where(f"run = '{RUN_NAME}'").createTempView(table)
+    for name in TABLE_NAMES:
+        spark.read.parquet(str(tables / name)).createTempView(name)
     for row in spark.sql(SUMMARY_QUERY).collect():
         print(row.rank, row.peak_bytes, row.step_ns)
 

@@ -140,14 +140,14 @@ uv_install() (
   UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-300} "$uv" pip install --cache-dir "$cache/uv-cache" "${options[@]}" "$@"
 )
 
-# from_pip FOLDER REQUIREMENTS keeps a virtual environment in the cache, with the packages that the file lists.
+# from_pip FOLDER REQUIREMENTS [PYTHON] keeps a virtual environment in the cache, with the packages that the file lists.
 from_pip() {
   local folder=$cache/$1
   local requirements=$2
   cmp -s "$requirements" "$folder/requirements.txt" && return
   say "Installing $requirements"
   need_uv
-  [ -x "$folder/bin/python" ] || "$uv" venv --quiet --clear --python "$(dirname "$uv")/python" "$folder"
+  [ -x "$folder/bin/python" ] || "$uv" venv --quiet --clear --python "${3:-$(dirname "$uv")/python}" "$folder"
   # Where Python may not write bytecode itself, each import of a framework would otherwise compile it again.
   uv_install --quiet --compile-bytecode --python "$folder/bin/python" --requirement "$requirements"
   cp "$requirements" "$folder/requirements.txt"
@@ -172,6 +172,42 @@ need_other_pytorches() {
   newest_pytorch_bin=$cache/torch-newest/bin
   from_pip torch-oldest tests/frameworks/requirements-oldest.txt
   from_pip torch-newest tests/frameworks/requirements-newest.txt
+}
+
+# need_python_version VERSION makes the environment $cache/package-VERSION, for the tests of the Python package.
+need_python_version() {
+  local version=$1
+  local python=python$version
+  if ! "$python" -c '' 2>/dev/null; then
+    from_conda "python-$version" "python=$version" ||
+      give_up "The package's tests need Python $version. Put python$version on the PATH, or install micromamba."
+    python=$cache/python-$version/bin/python
+  fi
+  from_pip "package-$version" tests/python/requirements.txt "$python"
+}
+
+# Makes the environment $cache/package-full, which has Jupyter and also sees the frameworks' packages.
+need_full_package_environment() {
+  local print_packages="import sysconfig; print(sysconfig.get_path('purelib'))"
+  from_pip package-full tests/python/requirements-full.txt
+  "$frameworks_bin/python" -c "$print_packages" >"$("$cache/package-full/bin/python" -c "$print_packages")/frameworks.pth"
+}
+
+# Makes cargo compile and link for glibc 2.28, unless this system's own is no newer.
+need_manylinux_compilers() {
+  local glibc machine platform=linux-64
+  glibc=$(getconf GNU_LIBC_VERSION)
+  [ "${glibc##*.}" -gt 28 ] || return 0
+  machine=$(uname -m)
+  [ "$machine" = x86_64 ] || platform=linux-$machine
+  # Later compilers call functions that the C++ library of those systems lacks.
+  from_conda manylinux "sysroot_$platform=2.28" "gxx_impl_$platform=12" ||
+    give_up "A manylinux wheel needs micromamba, or a system with glibc 2.28. For this machine alone, run 'pip wheel .'."
+  # This compiler would make each program look for its libraries in the cache.
+  sed -i 's/ *%{!static:-rpath [^}]*}//' "$cache"/manylinux/lib/gcc/*/*/specs
+
+  local tools=$cache/manylinux/bin/$machine-conda-linux-gnu
+  export CC=$tools-gcc CXX=$tools-g++ AR=$tools-ar "CARGO_TARGET_${machine^^}_UNKNOWN_LINUX_GNU_LINKER=$tools-gcc"
 }
 
 # Sets CHROMIUM to the first browser on the PATH, unless it is set already.

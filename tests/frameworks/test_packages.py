@@ -27,13 +27,27 @@ def assert_works(command):
         assert "Fits: it needs" in verdict
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in driver is built only on Linux")
-def test_the_wheel_holds_the_command_and_the_allocator_library(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    # To strip the command, maturin would compile and link it again.
-    subprocess.run([ROOT / "tools/build-wheel", "--out", Path.cwd(), "--strip", "false"], check=True)
-    execute(sys.executable, "-m", "venv", "env")
+def install_built_wheel():
+    subprocess.run([ROOT / "tools/build-wheel", "--out", Path.cwd()], check=True)
     execute("env/bin/pip", "install", "--no-index", "--find-links", ".", "highwater-profiler")
+
+
+def install_from_source():
+    # With the wheel's compilers and folder, little has to be compiled again.
+    script = 'source tests/toolchain.sh && need_manylinux_compilers && CARGO_TARGET_DIR=target/manylinux "$0" install .'
+    subprocess.run(["bash", "-c", script, Path("env/bin/pip").absolute()], cwd=ROOT, check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in driver is built only on Linux")
+@pytest.mark.parametrize("install", [install_built_wheel, install_from_source])
+def test_pip_installs_the_package_the_command_and_the_allocator_library(install, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{Path(sys.executable).parent}")
+    monkeypatch.setenv("HIGHWATER_BUILD_PROFILE", "dev")
+    execute(sys.executable, "-m", "venv", "env")
+    install()
+    show = "import highwater, sys; print(highwater.open(sys.argv[1]))"
+    assert "ran out" in execute("env/bin/python", "-c", show, ROOT / "examples/oom-fragmented.pickle.gz").stdout
+    assert Path("env/include/highwater_allocator.h").is_file()
     assert_works("env/bin/highwater")
 
     monkeypatch.setenv("LD_LIBRARY_PATH", str(ROOT / "target/stand-in"))

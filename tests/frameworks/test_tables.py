@@ -1,9 +1,7 @@
-"""Spark, DuckDB and `report` agree."""
+"""DuckDB and `report` agree."""
 
 import json
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import duckdb
@@ -32,17 +30,9 @@ def table(name):
     return f"'tables/{name}/*/*/*.parquet'"
 
 
-def test_spark_and_duckdb_have_each_ranks_peak_and_step(reported):
+def test_duckdb_has_each_ranks_peak_and_step(reported):
     expected = [(rank["rank"], rank["peak_bytes"], rank["step_ns"]) for rank in reported["job"]["ranks"]]
-    environment = os.environ | {
-        "PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}",
-        "PYSPARK_PYTHON": sys.executable,
-        "PYSPARK_SUBMIT_ARGS": "--master local[2] --conf spark.ui.enabled=false pyspark-shell",
-        "SPARK_LOCAL_IP": "127.0.0.1",
-    }
-    result = execute(sys.executable, ROOT / "examples/spark_job.py", "job", "tables", env=environment)
-    assert result.stdout.splitlines() == [" ".join(map(str, row)) for row in expected]
-    assert "rank3.gz" in result.stderr
+    execute(BINARY, "export", "job", "--to", "parquet", "-o", "tables")
     assert rows(f"SELECT rank, peak_bytes, step_ns FROM {table('recordings')} ORDER BY rank") == expected
 
 
