@@ -28,9 +28,9 @@ def answer(subcommand, *arguments):
     return json.loads(result.stdout)
 
 
-def make_job():
+def make_job(first_rank=MLP):
     """A folder with three ranks, of which the last ran out of memory."""
     Path("job").mkdir()
-    for rank, source in enumerate([MLP, STREAMS, OOM]):
+    for rank, source in enumerate([first_rank, STREAMS, OOM]):
         shutil.copy(source, f"job/rank{rank}.bin")
     return Path("job")

@@ -7,7 +7,7 @@ import pandas
 import polars
 import pyarrow
 import pyarrow.parquet
-from samples import GRAPH, OOM, command, make_job
+from samples import BATCH_2, GRAPH, OOM, command, make_job
 
 import highwater
 
@@ -15,7 +15,7 @@ TABLES = ["recordings", "levels", "allocations", "ooms", "steps", "spans"]
 
 
 def test_each_table_of_a_job_is_the_exported_one():
-    job = make_job()
+    job = make_job(BATCH_2)
     command("export", job, "--to", "parquet", "-o", "tables")
     recording = highwater.open(job)
     assert sorted(path.name for path in Path("tables").iterdir()) == sorted(TABLES)

@@ -56,8 +56,7 @@ def test_the_peak_is_the_smallest_limit_that_passes(path):
 
 def test_a_repr_names_the_file_and_the_peak():
     Path("trace").write_text("a 0 2097152\nf 0\n")
-    assert repr(highwater.open("trace")).startswith("<highwater.Recording: trace, ")
-    assert repr(highwater.open("trace")).endswith(", peak 2.0 MiB>")
+    assert repr(highwater.open("trace")) == "<highwater.Recording: trace, allocation trace, peak 2.00 MiB>"
     assert repr(highwater.open(OOM)).endswith(", ran out of memory>")
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from samples import ROOT, answer, command, make_job
+from samples import BATCH_2, ROOT, answer, command, make_job
 
 # Spark is slow to start, so the example's session also reads the export.
 DRIVER = """
@@ -20,7 +20,7 @@ for row in SparkSession.active().read.parquet("exported/recordings").orderBy("ra
 
 @pytest.mark.spark
 def test_spark_has_each_ranks_peak_and_step():
-    job = make_job()
+    job = make_job(BATCH_2)
     (job / "rank3.bin").write_text("<html>")
     command("export", job, "--to", "parquet", "-o", "exported")
     environment = os.environ | {
