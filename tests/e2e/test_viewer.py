@@ -7,6 +7,7 @@ import re
 from browsing import box, peak, rows, tab
 from conftest import FIXTURES, MLP, OOM, RESNET, ROOT, STREAMS, ask, run
 from playwright.sync_api import expect
+from recording import record
 from running import model_of, saved
 
 PROFILE = ROOT / "examples/resnet18-b2.pt.trace.json.gz"
@@ -169,3 +170,23 @@ def test_two_recordings_are_overlaid_with_their_differences(page, view):
     expect(page.get_by_label("Differences")).to_contain_text("Peak on cpu: 81.4 MiB to 120.1 MiB")
     page.get_by_role("button", name="Swap old and new").click()
     expect(page.locator(".sides .key").first).to_contain_text("resnet18-b4")
+
+
+def test_the_chart_shows_the_phases_and_goes_to_the_peak_of_one(page, view, tmp_path):
+    path = tmp_path / "phases.highwater"
+    program = """
+        from highwater_hook import marks
+        for name in ("train", "eval", "save"):
+            marks.current.add(name)
+            time.sleep(0.01)
+            fake.allocate(1 << 20)
+            time.sleep(0.01)
+            fake.allocate(1 << 20)
+            time.sleep(0.01)
+    """
+    record(program, "-o", path)
+    page.goto(view(path))
+    tab(page, "Memory")
+    expect(page.locator(".phase")).to_have_text(["train", "eval", "save"])
+    page.get_by_role("button", name="eval").click()
+    expect(page.get_by_label("Flame graph")).to_contain_text("4.00 MiB")

@@ -16,6 +16,7 @@ pub(crate) mod module_paths;
 pub(crate) mod ooms;
 pub(crate) mod origins;
 mod passes;
+pub(crate) mod phases;
 mod repetition;
 pub(crate) mod results;
 mod role_corrections;

@@ -96,14 +96,15 @@ fn row<T: Copy>(rows: &[T], number: usize) -> Option<T> {
 }
 
 impl BlockList {
-    /// `None` if the list has no blocks.
-    pub(super) fn to_recording(&self) -> Option<Recording> {
+    /// `None` if the list has no blocks. Its times count from `began_ns` if that is given, and else from its first change.
+    pub(super) fn to_recording(&self, began_ns: Option<u64>) -> Option<Recording> {
         let mut recording = Recording::new(Format::Highwater);
         // The arrays of the other frameworks are sampled.
         if self.devices.iter().any(|device| !device.is_sampled) {
             recording.framework = Some(Framework::Pytorch);
         }
-        let origin_ns = self.devices.iter().flat_map(ListedDevice::changes).map(|(time_ns, _)| time_ns).min();
+        let times_ns = self.devices.iter().flat_map(ListedDevice::changes).map(|(time_ns, _)| time_ns);
+        let origin_ns = times_ns.chain(began_ns).min();
         recording.origin_unix_ns = origin_ns;
 
         let ids = self.add_tables(&mut recording);

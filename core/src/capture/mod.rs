@@ -8,6 +8,7 @@ mod coverage;
 mod dry_run;
 mod history;
 mod labels;
+mod marks;
 mod merge;
 mod notes;
 mod older_blocks;
@@ -20,7 +21,7 @@ pub use dry_run::{DryRunSetup, mark_dry_run};
 pub use history::{AllocatorChange, History};
 pub use notes::{Notes, ProfilerWindow};
 
-use crate::recording::{MemoryCoverage, MemoryHistory, Recording, Warning, WarningKind};
+use crate::recording::{Format, MemoryCoverage, MemoryHistory, Recording, Warning, WarningKind};
 use crate::units::format_bytes;
 use coverage::Extents;
 use notes::StepTimes;
@@ -44,7 +45,7 @@ pub fn assemble<'a>(
         return None;
     }
     let mut extents = Extents::default();
-    let histories = join_memory(memory, &mut extents);
+    let histories = join_memory(memory, notes, &mut extents);
     let has_every_block = extents.0.values().any(|extent| !extent.is_sampled);
     let chosen = profiles::choose(notes, profiles, has_every_block);
     let window = chosen.as_ref().map(|chosen| chosen.window);
@@ -70,26 +71,41 @@ pub fn assemble<'a>(
     recording.coverage = Some(coverage);
     let resumes_ns = extents.complete_from_ns(&recording);
     clock::skip_gap(&mut recording, resumes_ns);
-    for (code, message) in &notes.warnings {
-        recording.warnings.extend(&[Warning::with_code(code.clone(), message.clone())]);
-    }
+    add_warnings(&mut recording, notes);
     recording.rank = notes.rank.or(recording.rank);
     Some(recording)
 }
 
-fn join_memory(memory: SavedMemory, extents: &mut Extents) -> Option<Recording> {
+fn join_memory(memory: SavedMemory, notes: &Notes, extents: &mut Extents) -> Option<Recording> {
     let mut tracked = None;
     if let Some(blocks) = &memory.blocks
-        && let Some(recording) = blocks.to_recording()
+        && let Some(recording) = blocks.to_recording(notes.region_began_ns)
     {
         extents.add_blocks(blocks, &recording);
         tracked = Some(recording);
     }
-    let Some(history) = memory.history else { return tracked };
+    let Some(mut history) = memory.history else { return tracked };
+    if notes.region_began_ns.is_some()
+        && let Some(tracked) = &tracked
+    {
+        accept_older_memory(&mut history, tracked);
+    }
     extents.add_history(&history);
     match tracked {
         Some(tracked) => Some(merge::add_history(tracked, history)),
         None => Some(history),
+    }
+}
+
+/// Memory that is older than a region is no sign that its history is incomplete, if that has every tracked allocation.
+fn accept_older_memory(history: &mut Recording, tracked: &Recording) {
+    let allocation_count =
+        |memory: &MemoryHistory| memory.allocations.rows().iter().filter(|block| block.born.is_some()).count();
+    for memory in &history.memory {
+        let same_device = tracked.memory.iter().find(|other| other.device == memory.device);
+        if allocation_count(memory) >= same_device.map_or(0, allocation_count) {
+            history.warnings.remove(&memory.device, &[WarningKind::HistoryStartsLate, WarningKind::NoHistory]);
+        }
     }
 }
 
@@ -108,6 +124,8 @@ fn add_notes_on_memory(recording: &mut Recording, notes: &Notes, extents: &Exten
         let first_label = notes.labels.partition_point(|label| label.time_ns < start_ns);
         labels::apply(memory, &notes.labels[first_label..], &modules, origin_ns);
         labels::add_keepers(memory, &notes.keepers, origin_ns);
+
+        memory.phase_marks = marks::place(memory, &notes.marks, origin_ns, extent.complete_since_ns);
 
         let since_ns = extent.complete_since_ns.max(origin_ns);
         memory.step_ends = step_ends(memory, &notes.steps, origin_ns, since_ns);
@@ -156,6 +174,22 @@ pub fn mark_around_peak(recording: &mut Recording, notes: &Notes) {
     if let Some(coverage) = &mut recording.coverage {
         coverage.memory = MemoryCoverage::AroundPeak;
         coverage.steps = notes.step_count;
+    }
+}
+
+/// The recording of a region in which no work was seen.
+pub fn empty_region(notes: &Notes) -> Recording {
+    let mut recording = Recording::new(Format::Highwater);
+    recording.warnings.add(WarningKind::EmptyRegion, || {
+        "No work or memory of PyTorch, TensorFlow or JAX was seen in this region.".into()
+    });
+    add_warnings(&mut recording, notes);
+    recording
+}
+
+fn add_warnings(recording: &mut Recording, notes: &Notes) {
+    for (code, message) in &notes.warnings {
+        recording.warnings.extend(&[Warning::with_code(code.clone(), message.clone())]);
     }
 }
 

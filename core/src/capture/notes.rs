@@ -29,6 +29,10 @@ pub struct Notes {
     pub(super) keepers: Vec<KeeperNote>,
     pub(super) devices: BTreeMap<String, DeviceSizes>,
     pub(super) dry_run: Option<DryRunNotes>,
+    /// The latest calls of `highwater.mark`, in order.
+    pub(super) marks: Vec<MarkNote>,
+    /// When the recording began, if it is of a region of the program.
+    pub(super) region_began_ns: Option<u64>,
 }
 
 impl Notes {
@@ -93,6 +97,13 @@ impl StepTimes {
         let end_ns = self.end_ns.checked_sub(origin_ns)?;
         Some(RecordedStep { start_ns, duration_ns: end_ns.checked_sub(start_ns)?, is_warm_up: false })
     }
+}
+
+/// The hook writes a mark as a list of these two fields.
+#[derive(Debug, Deserialize)]
+pub(super) struct MarkNote {
+    pub(super) time_ns: u64,
+    pub(super) name: String,
 }
 
 /// The blocks that held these addresses at this time have this role.

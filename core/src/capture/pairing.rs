@@ -67,15 +67,20 @@ pub(super) fn pair_blocks(own: &MemoryHistory, other: &MemoryHistory) -> Vec<Blo
 
     // A block that is older than its own history is the last one that was allocated at its address before that began.
     let start = first_position.unwrap_or(others.len());
-    for (id, block) in own.allocations.iter() {
-        if block.born.is_none()
-            && let Some(positions) = block.address.and_then(|address| positions_by_address.get(&address))
-            && let Some(position) = positions.iter().rfind(|position| **position < start)
-        {
-            pairs.push(BlockPair { own: id, other: others[*position].id });
+    let mut latest_before: HashMap<u64, AllocationId> = older_blocks(other).collect();
+    latest_before.extend(others[..start].iter().map(|birth| (birth.address, birth.id)));
+    for (address, id) in older_blocks(own) {
+        if let Some(other_id) = latest_before.get(&address) {
+            pairs.push(BlockPair { own: id, other: *other_id });
         }
     }
     pairs
+}
+
+/// The blocks that are older than the history, with their addresses.
+fn older_blocks(memory: &MemoryHistory) -> impl Iterator<Item = (u64, AllocationId)> {
+    let older = memory.allocations.iter().filter(|(_, block)| block.born.is_none());
+    older.filter_map(|(id, block)| Some((block.address?, id)))
 }
 
 /// Of the two births at the same address that are nearest in time, one of the same size, and else the nearer one.

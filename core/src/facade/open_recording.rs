@@ -43,10 +43,13 @@ impl OpenRecording {
         self.report.get_or_init(|| Report::from_analysis(self.analysis(), &self.report_options))
     }
 
-    /// The position of the device with this name. Without a name it is the main device, if there is any device.
+    /// The position of the device with this name. Without a name it is the main device, if there is any device,
+    /// or the one that has the phase which the report's options name.
     pub fn choose_device(&self, name: Option<&str>) -> Result<Option<usize>, Refusal> {
         let Some(name) = name else {
-            return Ok(self.report().main_device());
+            let report = self.report();
+            let with_phase = self.report_options.phase.as_deref().and_then(|phase| report.device_with_phase(phase));
+            return Ok(with_phase.or(report.main_device()));
         };
         if let Some(device) = self.find_device(name) {
             return Ok(Some(device));

@@ -8,6 +8,8 @@ use crate::units::{format_count, format_ns};
 use crate::view::{Overview, OverviewOptions};
 use serde::Serialize;
 
+const MAX_LISTED_PHASES: usize = 20;
+
 /// What `highwater report --json` prints.
 #[derive(Debug, Serialize)]
 pub struct ReportAnswer {
@@ -47,17 +49,20 @@ impl OpenRecording {
     }
 
     fn check_moment_in(&self, report: &Report, options: &Options, device: Option<usize>) -> Result<(), Refusal> {
-        let Some(moment) = options.at else {
+        if options.at.is_none() && options.phase.is_none() {
             return Ok(());
-        };
+        }
         let Some(device) = device else {
             return Err(self.refuse("this file records no allocations, so --at has nothing to show"));
         };
         let memory = &report.memory[device];
-        if memory.at.is_none() {
-            return Err(self.refuse(why_no_such_moment(moment, memory)));
+        if memory.at.is_some() {
+            return Ok(());
         }
-        Ok(())
+        Err(self.refuse(match options.at {
+            Some(moment) => why_no_such_moment(moment, memory),
+            None => why_no_such_phase(options.phase.as_deref().unwrap_or_default(), memory, report),
+        }))
     }
 
     /// The report for an answer that shows every device. It is refused if none has the moment that the options name.
@@ -72,6 +77,21 @@ impl OpenRecording {
         }
         Ok(report)
     }
+}
+
+fn why_no_such_phase(name: &str, memory: &Memory, report: &Report) -> String {
+    if let Some(device) = report.device_with_phase(name) {
+        return format!("{} does not show the phase \"{name}\", but {} does", memory.device, report.memory[device].device);
+    }
+    let moments = "peak, end, oom, backward, a number of events, or a time such as 250ms";
+    let lists = report.memory.iter().map(|memory| &memory.phases[..]);
+    let phases = lists.max_by_key(|phases| phases.len()).unwrap_or_default();
+    if phases.is_empty() {
+        return format!("\"{name}\" is not a moment, and this recording has no phases; write {moments}");
+    }
+    let names: Vec<&str> = phases.iter().take(MAX_LISTED_PHASES).map(|phase| phase.name.as_str()).collect();
+    let more = if phases.len() > names.len() { " and more, which --json lists" } else { "" };
+    format!("there is no phase named \"{name}\"; the phases are {}{more}. --at also takes {moments}", names.join(", "))
 }
 
 fn why_no_such_moment(moment: At, memory: &Memory) -> String {

@@ -69,13 +69,20 @@ pub(crate) struct Peak {
     pub(crate) level: Level,
 }
 
+impl Peak {
+    /// Takes a later moment into account.
+    pub(crate) fn include(&mut self, moment: Option<EventIndex>, level: Level) {
+        if level.requested > self.level.requested {
+            self.moment = moment;
+        }
+        self.level = self.level.max(level);
+    }
+}
+
 pub(crate) fn peak(memory: &MemoryHistory) -> Peak {
     let mut peak = Peak::default();
     for (moment, level) in levels(memory) {
-        if level.requested > peak.level.requested {
-            peak.moment = moment;
-        }
-        peak.level = peak.level.max(level);
+        peak.include(moment, level);
     }
     peak
 }

@@ -104,6 +104,15 @@ pub(crate) enum MemoryEvent {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TooMuchMemory;
 
+/// Where a phase that the program has named begins. It lasts until the next mark.
+#[derive(Debug)]
+pub(crate) struct PhaseMark {
+    /// It is empty for a part of the run that belongs to no phase.
+    pub(crate) name: String,
+    /// How many events have happened by then.
+    pub(crate) events: u64,
+}
+
 /// Everything that happened to the memory of one device.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryHistory {
@@ -126,6 +135,7 @@ pub(crate) struct MemoryHistory {
     pub(crate) step_ends: Vec<u64>,
     /// The same for the turns of a loop that follows the training, such as an evaluation.
     pub(crate) later_step_ends: Vec<u64>,
+    pub(crate) phase_marks: Vec<PhaseMark>,
     pub(crate) keepers: Vec<KeptStack>,
     /// The size of the whole device.
     pub(crate) size_bytes: Option<u64>,

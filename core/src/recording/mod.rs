@@ -35,7 +35,7 @@ pub(crate) use held_segments::HeldSegments;
 pub(crate) use keeper::KeptStack;
 pub use keeper::{Keeper, KeeperKind};
 pub(crate) use memory::{
-    Allocation, AllocationId, AnnotationId, EventIndex, FailedRequest, MemoryEvent, MemoryHistory, Segment,
+    Allocation, AllocationId, AnnotationId, EventIndex, FailedRequest, MemoryEvent, MemoryHistory, PhaseMark, Segment,
     TooMuchMemory,
 };
 pub use memory_types::{MemoryType, NodeTypes};

@@ -98,6 +98,8 @@ warning_kinds! {
     WindowFull = "window-full", Info;
     DiskFull = "disk-full", Incomplete;
     FakeTensors = "fake-tensors", Unreliable;
+    EmptyRegion = "empty-region", Incomplete;
+    EarlierPeak = "earlier-peak", Incomplete;
     TimeSkipped = "time-skipped", Info;
     AllocatorReplaced = "allocator-replaced", Info;
     AllocatorNotReplaced = "allocator-not-replaced", Info;

@@ -3,8 +3,8 @@
 use super::{At, Options};
 use crate::Basis;
 use crate::analysis::origins::DeviceAnalysis;
-use crate::analysis::results::{Bytes, Leak, Live, Moment, Oom, StepsFound};
-use crate::analysis::{holders, leaks, ooms, steps};
+use crate::analysis::results::{Bytes, Leak, Live, Moment, Oom, Phase, StepsFound};
+use crate::analysis::{holders, leaks, ooms, phases, steps};
 use crate::recording::{EventIndex, MemoryCoverage, levels};
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,12 @@ pub struct Memory {
     pub end: Moment,
     /// What is live at the first peak of requested bytes, or of allocated bytes if the source has only those.
     pub live_at_peak: Live,
-    /// The moment that [`Options::at`] names, if this device has it.
+    /// The phases that the program has named, in the order in which they first began.
+    #[serde(default)]
+    pub phases: Vec<Phase>,
+    /// The name of the phase in which the peak lies.
+    pub peak_phase: Option<String>,
+    /// The moment that [`Options::phase`] or [`Options::at`] names, if this device has it.
     pub at: Option<Moment>,
     /// What is live then.
     pub live_at: Option<Live>,
@@ -48,7 +53,10 @@ impl Memory {
     pub(super) fn of(device: DeviceAnalysis, options: &Options) -> Self {
         let memory = device.memory;
         let peak = levels::peak(memory);
-        let chosen_moment = options.at.and_then(|at| at.find(device));
+        let phases = phases::phases(memory);
+        let chosen_phase = phases.iter().find(|phase| Some(&phase.name) == options.phase.as_ref());
+        let at = chosen_phase.map(|phase| At::Events(phase.peak_at.events)).or(options.at);
+        let chosen_moment = at.and_then(|at| at.find(device));
         let (leaks, steps) = match steps::find(device) {
             Some(steps) if !is_outlasted(device) => {
                 let found = leaks::leaks(device, steps);
@@ -67,6 +75,8 @@ impl Memory {
             peak_at: Moment::after(peak.moment, memory),
             end: Moment { events: memory.events.len() as u64, time_ns: memory.duration_ns() },
             live_at_peak: holders::live_after(device, peak.moment, options.rows),
+            phases,
+            peak_phase: phases::name_at(memory, levels::events_until(peak.moment)),
             at: chosen_moment.map(|moment| Moment::after(moment, memory)),
             live_at: chosen_moment.map(|moment| holders::live_after(device, moment, options.rows)),
             ooms: ooms::ooms(device, options.device_bytes),

@@ -14,7 +14,7 @@ mod rank_waits;
 
 pub use crate::analysis::results::{
     Block, Bytes, CriticalPath, Evidence, Gap, GpuTime, Holder, Leak, LeakKind, Live, Moment, NodeTime, Oom, OomCause,
-    OpTime, PathNode, PinnedSegment, Role, RoleShare, Share, StepSource, Steps, StepsFound, Time, TotalTime,
+    OpTime, PathNode, Phase, PinnedSegment, Role, RoleShare, Share, StepSource, Steps, StepsFound, Time, TotalTime,
 };
 pub use crate::analysis::results::{Bound, CategoryTime, ModuleTime, OpShapeTime, Ratio, Roofline};
 pub use crate::analysis::results::{CollectiveTime, DataLoading, IdleCause, Loader};
@@ -153,6 +153,17 @@ impl Report {
             (ran_out, !self.is_host_of_gpu(memory), self.sampled_steps(memory), memory.peak.in_use())
         };
         let (position, _) = last_to_first.max_by_key(|(_, memory)| urgency(memory))?;
+        Some(position)
+    }
+
+    /// The main device if it has this phase, and else the one with the highest peak in it. A profile's devices have none.
+    pub(crate) fn device_with_phase(&self, name: &str) -> Option<usize> {
+        let main_device = self.main_device();
+        let candidates = self.memory.iter().enumerate().filter_map(|(position, memory)| {
+            let phase = memory.phases.iter().find(|phase| phase.name == name)?;
+            Some((position, phase.peak.in_use()))
+        });
+        let (position, _) = candidates.max_by_key(|(position, bytes)| (Some(*position) == main_device, *bytes))?;
         Some(position)
     }
 

@@ -14,6 +14,8 @@ const TIME_UNITS: [(&str, f64); 5] = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("
 pub struct Options {
     /// A moment at which to look, beside the peak.
     pub at: Option<At>,
+    /// The name of a phase at whose peak to look. Where a device has this phase, it takes the place of `at`.
+    pub phase: Option<String>,
     /// The size of the device, which few sources tell.
     pub device_bytes: Option<u64>,
     /// How many rows a list of the largest holds.
@@ -25,7 +27,16 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { at: None, device_bytes: None, rows: DEFAULT_ROWS, card: None }
+        Self { at: None, phase: None, device_bytes: None, rows: DEFAULT_ROWS, card: None }
+    }
+}
+
+impl Options {
+    /// Takes the value of `--at`. Only the recording can tell whether that is the name of a phase.
+    #[doc(hidden)]
+    pub fn look_at(&mut self, moment: Option<&str>) {
+        self.at = moment.and_then(|text| text.parse().ok());
+        self.phase = moment.map(str::to_owned);
     }
 }
 

@@ -1,6 +1,6 @@
 //! How a stored recording holds what only `highwater record` knows: its coverage, and the keepers of leaks.
 
-use crate::recording::{Coverage, Keeper, KeeperKind, KeptStack, MemoryCoverage, StackId};
+use crate::recording::{Coverage, Keeper, KeeperKind, KeptStack, MemoryCoverage, PhaseMark, StackId};
 use highwater_proto::highwater::{self as proto, summary};
 
 pub(super) fn encode_coverage(coverage: &Coverage) -> summary::Coverage {
@@ -69,4 +69,12 @@ pub(crate) fn decode_keeper(stored: proto::Keeper, stack: StackId) -> Option<Kep
         Kind::Cycle => KeeperKind::Cycle,
     };
     Some(KeptStack { stack, keeper: Keeper { kind, name: stored.name } })
+}
+
+pub(super) fn encode_phase_mark(mark: &PhaseMark) -> proto::PhaseMark {
+    proto::PhaseMark { name: mark.name.clone(), events: mark.events }
+}
+
+pub(crate) fn decode_phase_mark(stored: proto::PhaseMark) -> PhaseMark {
+    PhaseMark { name: stored.name, events: stored.events }
 }

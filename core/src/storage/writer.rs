@@ -180,6 +180,7 @@ impl DeviceWriter {
             outside_bytes: memory.outside_bytes,
             step_ends: memory.step_ends.clone(),
             later_step_ends: memory.later_step_ends.clone(),
+            phase_marks: memory.phase_marks.iter().map(super::recorded_run::encode_phase_mark).collect(),
             keepers: memory.keepers.iter().map(super::recorded_run::encode_keeper).collect(),
         }
     }

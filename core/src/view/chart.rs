@@ -6,12 +6,13 @@ use super::bands::{Band, BandLevels, Bands};
 use super::step_function::StepFunction;
 use super::window::{Axis, Window};
 use crate::analysis::origins::DeviceAnalysis;
+use crate::analysis::phases;
 use crate::analysis::steps::{self, StepEnds};
 use crate::recording::MemoryHistory;
 use crate::recording::levels::{events_until, levels};
 use crate::report::StepSource;
 use serde::{Deserialize, Serialize};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 /// Step marks that are closer together than this would only make a grey wall.
 const MIN_COLUMNS_PER_STEP_MARK: usize = 8;
@@ -34,6 +35,14 @@ pub struct Chart {
     pub step_meaning: String,
     /// The column in which the replay ran out of memory.
     pub replay_oom: Option<usize>,
+    /// The stretches of the program's phases that are wide enough to see.
+    pub phases: Vec<ChartPhase>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChartPhase {
+    pub name: String,
+    pub columns: Range<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +155,7 @@ impl ChartSeries {
             step_marks: self.step_marks(&grid),
             step_meaning: self.step_meaning().to_owned(),
             replay_oom: replay_failure.and_then(|moment| grid.column_of(moment)),
+            phases: grid.phases(),
         }
     }
 
@@ -204,6 +214,25 @@ impl<'a> ColumnGrid<'a> {
 
     fn share_of(&self, moment: usize) -> f64 {
         self.window.share(self.window.axis.position(self.memory, moment as u64))
+    }
+
+    /// Each stretch is drawn from its first event up to the first event after it.
+    fn phases(&self) -> Vec<ChartPhase> {
+        let column_after = |events: u64| {
+            if events >= self.memory.events.len() as u64 {
+                return self.moments.len();
+            }
+            let column = self.share_of(events as usize + 1).max(0.0) * self.width as f64;
+            self.moments.len().min(column as usize)
+        };
+        let mut visible = Vec::new();
+        for stretch in phases::stretches(self.memory) {
+            let columns = column_after(stretch.start)..column_after(stretch.end);
+            if columns.len() >= MIN_COLUMNS_PER_STEP_MARK {
+                visible.push(ChartPhase { name: stretch.name.to_owned(), columns });
+            }
+        }
+        visible
     }
 
     /// Returns `None` if the moment is outside the window.

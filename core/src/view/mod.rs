@@ -42,7 +42,7 @@ mod work;
 
 pub use bands::{BANDS, Band};
 pub use breakdown::{Breakdown, BreakdownPart, PartCount};
-pub use chart::{Chart, ChartColumn};
+pub use chart::{Chart, ChartColumn, ChartPhase};
 pub use detail::{Detail, Focus, LinkList, StackLine};
 pub use fact::Fact;
 pub use flame::{FlameCell, ROOT_CELL};

@@ -3,7 +3,7 @@
 use super::{Axis, Grouping, StepBar, Window};
 use crate::Recording;
 use crate::plan::Plan;
-use crate::report::{Live, Memory, Report, Role};
+use crate::report::{Live, Memory, Phase, Report, Role};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -31,6 +31,8 @@ pub struct DeviceOutline {
     pub events: u64,
     pub peak_at: u64,
     pub last_oom_at: Option<u64>,
+    /// The phases with the highest peaks.
+    pub phases: Vec<Phase>,
     /// `None` if the events have no times.
     pub duration_ns: Option<u64>,
     /// The grouping that says most about this device's memory.
@@ -82,6 +84,7 @@ impl DeviceOutline {
             events: memory.end.events,
             peak_at: memory.peak_at.events,
             last_oom_at: memory.ooms.last().map(|oom| oom.events),
+            phases: super::peak::highest_phases(memory).into_iter().cloned().collect(),
             duration_ns: if has_clock { memory.end.time_ns } else { None },
             by: most_telling_grouping(&memory.live_at_peak),
         }

@@ -47,6 +47,8 @@ pub struct Overview {
     pub roles_in_brief: Option<String>,
     /// Stands in for the page's choice of device.
     pub other_peaks: Option<String>,
+    /// Stands in for the phases on the page's chart.
+    pub phase_peaks: Option<String>,
     /// Sentences about the run as a whole.
     pub facts: Vec<Statement>,
     /// Tables about the run as a whole.
@@ -78,6 +80,7 @@ impl Overview {
                 Medium::Terminal { grouping, rows } => {
                     overview.add_one_table_of_holders(memory, grouping, rows.unwrap_or(TERMINAL_HOLDER_ROWS));
                     overview.other_peaks = peak::other_peaks(report, device);
+                    overview.phase_peaks = peak::phase_peaks(memory);
                 }
                 Medium::Page => overview.add_every_table_of_holders(memory, device),
             }

@@ -2,12 +2,13 @@
 
 use super::sentences;
 use crate::Basis;
-use crate::report::{Live, Memory, Report, Role};
+use crate::report::{Live, Memory, Phase, Report, Role};
 use crate::units::format_bytes;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 const MAX_OTHER_DEVICES: usize = 8;
+const MAX_PHASES: usize = 8;
 /// A role with less than this fraction of the live bytes is left out of a one-line summary.
 const NEGLIGIBLE_ROLE_DIVISOR: u64 = 1000;
 
@@ -38,8 +39,35 @@ impl PeakSummary {
         add_if_known("requested", "what the program asked for", peak.requested_bytes, Some(memory.basis));
         add_if_known("allocated", "the whole blocks it was given", peak.allocated_bytes, memory.allocated_basis);
         add_if_known("reserved", "taken from the device, cache included", peak.reserved_bytes, memory.reserved_basis);
-        Self { title: format!("Peak on {}, {}", memory.device, sentences::moment(memory, memory.peak_at)), figures }
+        let mut title = format!("Peak on {}, {}", memory.device, sentences::moment(memory, memory.peak_at));
+        if let Some(phase) = &memory.peak_phase {
+            title += &format!(", in the phase \"{phase}\"");
+        }
+        Self { title, figures }
     }
+}
+
+/// The peak of each phase, in one line. Of many phases it lists the highest. Returns `None` if there are none.
+pub(super) fn phase_peaks(memory: &Memory) -> Option<String> {
+    if memory.phases.is_empty() {
+        return None;
+    }
+    let shown = highest_phases(memory);
+    let describe = |phase: &&Phase| format!("{} {}", phase.name, format_bytes(phase.peak.in_use().unwrap_or(0)));
+    let mut peaks: Vec<String> = shown.iter().map(describe).collect();
+    if memory.phases.len() > shown.len() {
+        peaks.push(format!("{} more", memory.phases.len() - shown.len()));
+    }
+    Some(peaks.join(", "))
+}
+
+/// As many of the phases as one line has room for, in their own order.
+pub(super) fn highest_phases(memory: &Memory) -> Vec<&Phase> {
+    let mut numbered: Vec<(usize, &Phase)> = memory.phases.iter().enumerate().collect();
+    numbered.sort_by_key(|(_, phase)| Reverse(phase.peak.in_use()));
+    numbered.truncate(MAX_PHASES);
+    numbered.sort_by_key(|(number, _)| *number);
+    numbered.into_iter().map(|(_, phase)| phase).collect()
 }
 
 /// The live bytes by role, in one line. Returns `None` if no role was recognised.

@@ -10,7 +10,7 @@ pub(super) fn coverage(report: &Report) -> Option<String> {
         MemoryCoverage::WholeRun => "the whole run",
         MemoryCoverage::PeakAndLatest => "the whole run's peak, and the latest events",
         MemoryCoverage::AroundPeak => {
-            "the events around the whole run's peak (the .end file beside this has the latest)"
+            "the events around the whole run's peak (the command puts the latest in a .end file)"
         }
         MemoryCoverage::BetweenSteps => "the whole run, with the arrays listed between steps",
         MemoryCoverage::Latest => "only the latest events",

@@ -204,3 +204,36 @@ fn a_leak_keeps_its_keeper_when_the_program_frees_everything_at_its_end() {
     assert_eq!(leak.keeper.as_ref().unwrap().kind, KeeperKind::Container);
     assert!(report.findings[0].message.contains("The container seen[...] keeps them."));
 }
+
+/// The report of a CPU whose blocks each live for 10 µs, from 100 µs on and 100 µs apart. Each follows its own mark.
+fn report_of_phases(phases: &[(&str, u64)], complete_since_us: Option<u64>, at: &str) -> Report {
+    let mut marks = Vec::new();
+    let mut blocks = Vec::new();
+    for (born_us, (name, bytes)) in (100..).step_by(100).zip(phases) {
+        marks.push(json!([unix_ns(born_us - 1), name]));
+        blocks.push(tracked_block(64, *bytes, born_us, Some(born_us + 10), "unknown"));
+    }
+    let memory = SavedMemory { history: None, blocks: block_list("cpu", complete_since_us, blocks) };
+    let mut options = Options::default();
+    options.look_at(Some(at));
+    Report::with(&assembled_with_blocks(json!({"marks": marks}), memory), &options)
+}
+
+fn phase_peaks(report: &Report) -> Vec<(&str, u64)> {
+    report.memory[0].phases.iter().map(|phase| (phase.name.as_str(), phase.peak.allocated_bytes.unwrap())).collect()
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_phase_has_the_peak_of_all_its_stretches_and_its_name_comes_before_a_moments() {
+    let report = report_of_phases(&[("end", 30), ("train", 90), ("end", 50), ("train", 10)], None, "end");
+    assert_eq!(phase_peaks(&report), [("end", 50), ("train", 90)]);
+    assert_eq!(report.memory[0].peak_phase.as_deref(), Some("train"));
+    assert_eq!(report.memory[0].live_at.as_ref().unwrap().bytes, 50);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_phase_whose_blocks_were_dropped_is_left_out_unless_it_has_the_peak() {
+    let report = report_of_phases(&[("load", 30), ("compile", 90), ("warm-up", 60), ("train", 10)], Some(399), "load");
+    assert_eq!(phase_peaks(&report), [("compile", 90), ("train", 10)]);
+    assert_eq!(report.memory[0].at, None);
+}

@@ -6,7 +6,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import imports
+from . import imports, marks
 
 # For each framework's package, the module of the hook that records it.
 RECORDER_MODULES = {"torch": ".pytorch", "tensorflow": ".tensorflow", "jax": ".jax"}
@@ -39,6 +39,7 @@ def start() -> None:
     # This empty file tells the command that the hook has run.
     with open(os.path.join(parts_folder, "started"), "wb"):
         pass
+    marks.current = marks.Marks()
     if "HIGHWATER_DRY_RUN_STEPS" in os.environ:
         importlib.import_module(".dry_run", __name__).start()
         return

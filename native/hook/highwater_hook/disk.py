@@ -6,10 +6,11 @@ import os
 from pathlib import Path
 
 # The folder that holds what every process saves, and the files with which it and the command signal to each other.
-PARTS_FOLDER = Path(os.environ["HIGHWATER_RECORD_PARTS"])
+# A region has no command, and gives its session a folder of its own.
+PARTS_FOLDER = Path(os.environ.get("HIGHWATER_RECORD_PARTS", ""))
 # The command creates this file empty. Whoever finds the disk full makes it longer, which takes no room, and every
 # process then stops writing.
-DISK_FULL_FILE = PARTS_FOLDER / "disk-full"
+DISK_FULL_FILE = "disk-full"
 # This much of the disk is left to the program. A dry run has no reserve, since its program saves nothing.
 RESERVE_BYTES = int(os.environ.get("HIGHWATER_RECORD_RESERVE", "0"))
 # The most that the files of one process may take.
@@ -20,21 +21,21 @@ def is_full_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def has_free(size_bytes: int) -> bool:
+def has_free(parts_folder: Path, size_bytes: int) -> bool:
     """Whether this much can be written without touching the reserve."""
-    status = os.statvfs(PARTS_FOLDER)
+    status = os.statvfs(parts_folder)
     # Some network and FUSE file systems report no size at all.
     return status.f_blocks == 0 or status.f_bavail * status.f_frsize >= RESERVE_BYTES + size_bytes
 
 
-def mark_full() -> None:
+def mark_full(parts_folder: Path) -> None:
     # If this fails too, the command still sees for itself how little is free.
     with contextlib.suppress(OSError):
-        os.truncate(DISK_FULL_FILE, 1)
+        os.truncate(parts_folder / DISK_FULL_FILE, 1)
 
 
-def is_marked_full() -> bool:
-    return size_of(DISK_FULL_FILE) > 0
+def is_marked_full(parts_folder: Path) -> bool:
+    return size_of(parts_folder / DISK_FULL_FILE) > 0
 
 
 def size_of(path: Path) -> int:

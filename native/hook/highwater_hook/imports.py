@@ -46,9 +46,16 @@ def is_watching() -> bool:
     return WATCHER in sys.meta_path
 
 
+def stop_watching() -> None:
+    WATCHER.callbacks.clear()
+    if is_watching():
+        sys.meta_path.remove(WATCHER)
+
+
 def when_imported(name: str, callback: ModuleCallback) -> None:
     """Calls back at once if the module has been imported already."""
-    if name in sys.modules:
+    # A program puts None there to keep a module from being imported.
+    if sys.modules.get(name) is not None:
         callback(sys.modules[name])
         return
     WATCHER.callbacks.setdefault(name, []).append(callback)

@@ -58,6 +58,10 @@ class PostHookSetting:
     def set_local(self, hook: object) -> None:
         self.setting.set_local(hook or self.own_hook)
 
+    def remove_own_hook(self) -> None:
+        if self.setting.get_global() is self.own_hook:
+            self.setting.set_global(None)
+
     def __getattr__(self, name: str) -> object:
         return getattr(self.setting, name)
 
@@ -74,7 +78,9 @@ def attach(jax: Any, session: Session) -> None:
         if event.endswith(COMPILED_EVENT_SUFFIX) and loop.step_count == 0:
             windows.on_new_work()
 
-    jax.monitoring.register_event_duration_secs_listener(session.guarded(on_event))
+    listener = session.guarded(on_event)
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    session.changes.on_undo(lambda: sys.modules["jax._src.monitoring"]._event_duration_secs_listeners.remove(listener))
     session.watch_calls(profiler.library, "ProfilerSession", before=windows.on_program_profiler)
     keras.attach("jax", session, loop, keras_variables)
     try:
@@ -83,6 +89,16 @@ def attach(jax: Any, session: Session) -> None:
         session.warn(
             "steps-unseen", f"Highwater cannot follow the jitted calls of JAX {jax.__version__}, so steps are missing."
         )
+    if session.is_region and arrays.clients():
+        forget_fast_paths()
+        loop.begin_region()
+
+
+def forget_fast_paths() -> None:
+    """Has JAX handle each function's next call in Python, where the hook sees its program. Nothing is compiled again."""
+    for name, cache in vars(sys.modules["jax._src.pjit"]).items():
+        if name.startswith("_cpp_pjit_cache"):
+            cache.clear()
 
 
 def watch_jitted_calls(jax: Any, session: Session, calls: JaxCalls) -> None:
@@ -98,7 +114,15 @@ def watch_jitted_calls(jax: Any, session: Session, calls: JaxCalls) -> None:
     # Older versions have no such setting, and keep the hook in a plain attribute.
     older_state = None if hasattr(api, "_post_hook_state") else api.jax_jit.global_state()
     if older_state is None:
-        api._post_hook_state = PostHookSetting(api._post_hook_state, after_fast_call)
+        setting = PostHookSetting(api._post_hook_state, after_fast_call)
+        session.changes.on_undo(setting.remove_own_hook)
+        session.changes.replace(api, "_post_hook_state", setting)
+
+    def remove_older_hook() -> None:
+        if older_state is not None and older_state.post_hook is after_fast_call:
+            older_state.post_hook = None
+
+    session.changes.on_undo(remove_older_hook)
 
     @session.guarded
     def on_slow_call(frame: FrameType) -> None:
@@ -117,4 +141,4 @@ def watch_jitted_calls(jax: Any, session: Session, calls: JaxCalls) -> None:
         on_slow_call(sys._getframe(1))
         return get_fastpath_data(*arguments, **keywords)
 
-    pjit._get_fastpath_data = after_slow_call
+    session.changes.replace(pjit, "_get_fastpath_data", after_slow_call)

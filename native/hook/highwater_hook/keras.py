@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from . import imports
+from .instances import find_instances
 from .sampled_blocks import Label
 from .sampled_loop import SampledLoop
 from .session import Session
@@ -117,7 +118,7 @@ def attach(backend: str, session: Session, loop: SampledLoop, variables: KerasVa
                 return
             owner = getattr(module, class_name)
             for name, watcher in watchers.items():
-                setattr(owner, name, WatchedMethod(vars(owner)[name], session.guarded(watcher)))
+                session.changes.replace(owner, name, WatchedMethod(vars(owner)[name], session.guarded(watcher)))
 
         imports.when_imported(module_name, session.guarded(on_imported))
 
@@ -131,6 +132,16 @@ def attach(backend: str, session: Session, loop: SampledLoop, variables: KerasVa
     watch("keras.src.layers.layer", "Layer", {"add_weight": partial(remember, variables.layers)})
     optimizer_watchers: dict[str, Callable[[Any], None]] = {"build": partial(remember, variables.optimizers)}
     watch("keras.src.optimizers.base_optimizer", "BaseOptimizer", optimizer_watchers)
+    if session.is_region:
+        remember_existing(variables.layers, "keras.src.layers.layer", "Layer")
+        remember_existing(variables.optimizers, "keras.src.optimizers.base_optimizer", "BaseOptimizer")
+
+
+def remember_existing(objects: weakref.WeakValueDictionary[int, Any], module_name: str, class_name: str) -> None:
+    module = sys.modules.get(module_name)
+    if module is not None:
+        for instance in find_instances(getattr(module, class_name)):
+            remember(objects, instance)
 
 
 def remember(objects: weakref.WeakValueDictionary[int, Any], instance: object) -> None:

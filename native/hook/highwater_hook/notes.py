@@ -9,6 +9,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from . import marks
+
 Role = Literal["parameters", "gradients", "optimizer-state", "kv-cache"]
 KeeperKind = Literal["variable", "attribute", "container", "autograd-graph", "cycle"]
 # When a step began, and when it ended.
@@ -129,6 +131,8 @@ class Notes:
         self.warnings: dict[str, str] = {}
         self.has_ended = False
         self.dry_run: DryRunNotes | None = None
+        self.marks = deque[tuple[int, str]]() if marks.current is None else marks.current.listed
+        self.region_began_ns: int | None = None
 
     def add_step(self, step: StepInterval) -> None:
         self.step_count += 1

@@ -53,8 +53,11 @@ class DeviceSample:
     def live_bytes(self) -> int:
         return sum(kind.bytes * count for kind, count in self.kinds.items())
 
+    def listed_bytes(self) -> int:
+        return self.live_bytes() + sum(kind.bytes for kind in self.temporaries)
+
     def highest_bytes(self) -> int:
-        return max(self.live_bytes() + sum(kind.bytes for kind in self.temporaries), self.allocator_peak_bytes)
+        return max(self.listed_bytes(), self.allocator_peak_bytes)
 
 
 class Block(NamedTuple):
@@ -89,6 +92,8 @@ class DeviceHistory:
         self.block_count = 0
         self.peak_bytes = 0
         self.peak_ns = 0
+        # The peak since the program's latest mark.
+        self.phase_peak_bytes = 0
         self.complete_since_ns = 0
 
     def add_sample(self, sample: DeviceSample, time_ns: int) -> None:
@@ -140,6 +145,7 @@ class DeviceHistory:
             level_bytes = allocator_peak_bytes
         for kind in kinds:
             self.dead.append(self.new_block(kind, time_ns, time_ns + CHANGE_SPACING_NS))
+        self.phase_peak_bytes = max(self.phase_peak_bytes, level_bytes)
         if level_bytes > self.peak_bytes:
             self.peak_bytes = level_bytes
             self.peak_ns = time_ns
@@ -186,7 +192,13 @@ class SampledBlocks:
             history = self.devices.get(device)
             if sample.highest_bytes() > (history.peak_bytes if history else 0):
                 return True
+            if history is not None and sample.listed_bytes() > history.phase_peak_bytes:
+                return True
         return False
+
+    def begin_phase(self) -> None:
+        for history in self.devices.values():
+            history.phase_peak_bytes = history.live_bytes
 
     def add_samples(self, samples: dict[str, DeviceSample], time_ns: int, skipped_ends_ns: Sequence[int]) -> None:
         """`skipped_ends_ns` are the ends of the steps that have passed since the last sample."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Hashable
 from typing import Protocol
 
+from . import marks
 from .call_steps import StepEnd, StepFinder
 from .sampled_blocks import DeviceSample, SampledBlocks
 from .sampled_leaks import LeakWatch
@@ -20,6 +21,13 @@ GAP_GROWTH = 1.1
 # JAX lets a loop run 32 calls ahead of the device, so the steps of a short run would seem to take no time. This many
 # are kept to the device's pace.
 PACED_STEPS = 80
+# A program may make up a new name in every step, so only this many names are sure to get a sample.
+MAX_SAMPLED_PHASES = 100
+
+EARLIER_PEAK = (
+    "The allocator had a higher peak before this region, so it cannot tell the region's own. The peak of the listed "
+    "arrays may lack temporaries."
+)
 
 
 class Memory(Protocol):
@@ -81,6 +89,44 @@ class SampledLoop(WindowlessRecorder):
         self.lock = threading.RLock()
         # The last sample comes after the profiler has stopped.
         session.recorders.extend([windows, self])
+
+        # The peak that each device's allocator had before the region, until it is passed.
+        self.earlier_peaks: dict[str, int] = {}
+        self.phase_names: set[str] = set()
+        if marks.current is not None:
+            marks.current.listeners.append(session.guarded(self.on_mark))
+
+    def begin_region(self) -> None:
+        """Begins with a framework that is already at work."""
+        samples = self.memory.sample()
+        for device, sample in samples.items():
+            if sample.allocator_peak_bytes > sample.live_bytes():
+                self.earlier_peaks[device] = sample.allocator_peak_bytes
+        self.look_for_peak(is_urgent=True)
+        self.windows.on_new_work()
+
+    def sample(self) -> dict[str, DeviceSample]:
+        samples = self.memory.sample()
+        for device, sample in samples.items():
+            if sample.allocator_peak_bytes > self.earlier_peaks.get(device, 0):
+                self.earlier_peaks.pop(device, None)
+            else:
+                sample.allocator_peak_bytes = 0
+        return samples
+
+    def on_mark(self, name: str) -> None:
+        """Samples the memory with which a phase begins. A phase that comes in every step is not sampled every time."""
+        is_new = name not in self.phase_names and len(self.phase_names) < MAX_SAMPLED_PHASES
+        if self.is_abandoned or not (is_new or self.between_steps_budget.has_time()):
+            return
+        with self.lock:
+            began_at = time.monotonic()
+            self.add_mid_step_samples(self.sample())
+            self.memory.blocks.begin_phase()
+            if is_new:
+                self.phase_names.add(name)
+            else:
+                self.between_steps_budget.spend_since(began_at)
 
     def on_call(self, function: Hashable, is_update: bool, is_new: bool) -> None:
         """Takes a call of one of the program's compiled functions, which has just returned."""
@@ -145,7 +191,7 @@ class SampledLoop(WindowlessRecorder):
 
     def sample_step(self, time_ns: int) -> None:
         began_at = time.monotonic()
-        samples = self.memory.sample()
+        samples = self.sample()
         self.add_samples(samples, time_ns)
         self.step_budget.spend_since(began_at)
         self.longest_gap_steps = max(self.longest_gap_steps, self.steps_since_sample)
@@ -163,17 +209,22 @@ class SampledLoop(WindowlessRecorder):
             return
         with self.lock:
             began_at = time.monotonic()
-            samples = self.memory.sample()
+            samples = self.sample()
             if self.memory.blocks.is_new_peak(samples):
-                self.add_samples(samples, time.time_ns())
-                self.is_history_mid_step = True
-                if self.session.notes.step_count == 0:
-                    self.session.memory_writers.setdefault("blocks", self.memory.blocks.write)
+                self.add_mid_step_samples(samples)
             if not is_urgent:
                 self.between_steps_budget.spend_since(began_at)
 
+    def add_mid_step_samples(self, samples: dict[str, DeviceSample]) -> None:
+        self.add_samples(samples, time.time_ns())
+        self.is_history_mid_step = True
+        if self.session.notes.step_count == 0 and self.memory.blocks.devices:
+            self.session.memory_writers.setdefault("blocks", self.memory.blocks.write)
+
     def stop(self) -> None:
         self.look_for_peak(is_urgent=True)
+        if self.earlier_peaks and self.session.memory_writers.get("blocks") == self.memory.blocks.write:
+            self.session.warn("earlier-peak", EARLIER_PEAK)
 
     def abandon(self) -> None:
         # Neither framework works in a forked process, whose locks may be held by threads that it does not have.

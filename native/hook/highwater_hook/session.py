@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, Protocol
 
 from . import disk, exit_handlers, signals, stand_ins
+from .changes import Changes
 from .disk import PARTS_FOLDER
 from .kept_windows import spare_windows
 from .notes import Notes, WindowNotes
@@ -85,7 +86,12 @@ class WindowlessRecorder:
 
 
 class Session:
-    def __init__(self) -> None:
+    # Whether only a region of the program is recorded, so that the frameworks may have been at work before.
+    is_region = False
+
+    def __init__(self, parts_folder: Path) -> None:
+        self.parts_folder = parts_folder
+        self.changes = Changes()
         self.recorders: list[Recorder] = []
         # Each writes what is known of the memory to a file, from any thread.
         self.memory_writers: dict[MemoryFile, Callable[[Path], None]] = {}
@@ -101,7 +107,7 @@ class Session:
     def begin_process(self) -> None:
         """Sets what a forked child does not take over from its parent."""
         self.process_id = os.getpid()
-        self.folder = unused_folder()
+        self.folder = unused_folder(self.parts_folder)
         self.notes = Notes()
         self.window_count = 0
         self.ended_windows: list[WindowNotes] = []
@@ -118,7 +124,7 @@ class Session:
     @staticmethod
     @functools.cache
     def of_process() -> "Session":
-        session = Session()
+        session = Session(PARTS_FOLDER)
         session.guarded(session.start)()
         return session
 
@@ -204,7 +210,7 @@ class Session:
                 guarded_after()
             return result
 
-        setattr(owner, name, watched)
+        self.changes.replace(owner, name, watched)
 
     # Room on the disk.
 
@@ -216,7 +222,7 @@ class Session:
             if not self.shrink_to(disk.MAX_PROCESS_BYTES - size_bytes):
                 self.warn("disk-full", TOO_LARGE_WARNING)
                 return False
-        if not disk.has_free(size_bytes):
+        if not disk.has_free(self.parts_folder, size_bytes):
             self.warn("disk-full", NO_ROOM_WARNING)
             return False
         return True
@@ -224,7 +230,7 @@ class Session:
     def may_write(self) -> bool:
         if self.is_dormant:
             return False
-        if self.is_out_of_room or disk.is_marked_full() or not disk.has_free(0):
+        if self.is_out_of_room or disk.is_marked_full(self.parts_folder) or not disk.has_free(self.parts_folder, 0):
             self.give_up_for_lack_of_room()
         return not self.is_out_of_room
 
@@ -232,7 +238,7 @@ class Session:
         """Empties this process's files, and has every process write no more. The command tells the user."""
         self.is_out_of_room = True
         disk.empty_files_in(self.folder)
-        disk.mark_full()
+        disk.mark_full(self.parts_folder)
 
     def shrink_to(self, limit_bytes: int) -> bool:
         """Deletes spare windows until this process's files take no more than the limit, if that is enough."""
@@ -432,9 +438,9 @@ class Session:
         self.release_signals()
 
 
-def unused_folder() -> Path:
+def unused_folder(parts_folder: Path) -> Path:
     """A process id comes again after `exec`, and in a long run that starts many processes."""
-    folder = PARTS_FOLDER / str(os.getpid())
+    folder = parts_folder / str(os.getpid())
     while os.path.exists(folder):
         folder = folder.with_name(f"{folder.name}-again")
     return folder

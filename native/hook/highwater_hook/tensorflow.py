@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import sys
 import weakref
 from pathlib import Path
@@ -10,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from . import keras
+from .instances import find_instances
 from .sampled_loop import SampledLoop
 from .session import Session
 from .stand_ins import hide_hook_frames
@@ -86,7 +86,7 @@ class FunctionCalls:
 def attach(tensorflow: Any, session: Session) -> None:
     context = private_module("eager.context")
     # Only the BFC allocator, which GPUs always use, tells the profiler of its blocks.
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    session.changes.set_default_variable("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
     keras_variables = keras.KerasVariables()
     tensors = TensorFlowTensors(context, private_module("framework.ops").EagerTensor, keras_variables)
@@ -117,6 +117,8 @@ def attach(tensorflow: Any, session: Session) -> None:
         session.warn(
             "steps-unseen", f"Highwater cannot follow TensorFlow {version}, so steps or variables are missing."
         )
+    if session.is_region and tensors.initialized_context() is not None:
+        loop.begin_region()
 
 
 def watch_function_calls(session: Session, calls: FunctionCalls) -> None:
@@ -131,7 +133,7 @@ def watch_function_calls(session: Session, calls: FunctionCalls) -> None:
             on_call(sys._getframe(1), is_new)
             return method(*arguments)
 
-        setattr(detector, name, watched)
+        session.changes.replace(detector, name, watched)
 
     watch("called_with_tracing", is_new=True)
     watch("called_without_tracing", is_new=False)
@@ -162,5 +164,9 @@ def watch_variables(session: Session, calls: FunctionCalls) -> None:
         on_gradient_source(source)
         return handle_or_self(source)
 
-    variables.BaseResourceVariable.__init__ = watched_initialize
-    backprop._handle_or_self = watched_handle_or_self
+    session.changes.replace(variables.BaseResourceVariable, "__init__", watched_initialize)
+    session.changes.replace(backprop, "_handle_or_self", watched_handle_or_self)
+    if session.is_region:
+        for variable in find_instances(variables.BaseResourceVariable):
+            if type(variable) is not assigned_type:
+                calls.tensors.add_older_variable(variable)

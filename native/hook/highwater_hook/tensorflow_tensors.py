@@ -41,6 +41,10 @@ class TensorFlowTensors:
     def add_variable(self, variable: object, frame: FrameType) -> None:
         self.variables[id(variable)] = Tracked(weakref.ref(variable), self.stack_of(frame))
 
+    def add_older_variable(self, variable: Any) -> None:
+        """No tape is seen in a function that was traced before a region, so a trainable variable is taken to be trained."""
+        self.variables[id(variable)] = Tracked(weakref.ref(variable), 0, is_differentiated=bool(variable.trainable))
+
     def mark_differentiated(self, variable: object) -> bool:
         """Returns whether this is a variable at all."""
         # A variable of Keras wraps one of TensorFlow, and a distributed variable has one for each device.

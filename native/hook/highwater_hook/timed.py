@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from . import disk
 from .deferred_signals import handlers_deferred
 from .notes import StepInterval, WindowNotes
 from .session import Session
@@ -163,6 +164,9 @@ class ProfilerWindows:
             self.window = None
             window.notes["closed_ns"] = time.time_ns()
             self.profiler.stop(self.session.folder_of(window.notes))
+            # A region opens a window for each framework that has been at work before, and may not use them all.
+            if self.session.is_region and window.op_count == 0 and not window.notes["steps"]:
+                disk.empty_files_in(self.session.folder_of(window.notes))
             # A window that opened after the program's last step is less useful than the one before it.
             if window.is_for_steps and not window.notes["steps"] and not window.notes["is_full"]:
                 window.notes["has_stacks"] = False

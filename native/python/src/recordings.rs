@@ -99,7 +99,7 @@ impl Recordings {
     ) -> PyResult<String> {
         let limit_bytes = parse_optional("max_peak", max_peak, parse_size)?;
         let mut options = report::Options::default();
-        options.at = parse_optional("at", at, str::parse)?;
+        options.look_at(at);
         options.device_bytes = parse_optional("device_size", device_size, parse_capacity)?;
         options.card = parse_optional("gpu", gpu, Card::named)?;
         if let Some(rows) = parse_optional("rows", rows, number_from(2))? {

@@ -11,6 +11,8 @@ mod plan;
 mod predict;
 #[cfg(unix)]
 mod record;
+#[cfg(unix)]
+mod region;
 mod replay;
 mod report;
 mod run;
@@ -56,6 +58,9 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     /// Print a tab-completion script for a shell
     Completions(completions::Args),
+    #[cfg(unix)]
+    #[command(hide = true, subcommand)]
+    Region(region::Task),
 }
 
 pub(crate) enum CommandOutcome {
@@ -104,6 +109,8 @@ impl Command {
             Self::Tune(args) => tune::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Completions(args) => completions::run(&args),
+            #[cfg(unix)]
+            Self::Region(task) => region::run(&task),
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::{files, terminal};
 use anyhow::{Result, ensure};
 use highwater_core::cards::Card;
 use highwater_core::facade::{Gate, OpenRecording, ReportAnswer};
-use highwater_core::report::{At, Job, Options, Rank};
+use highwater_core::report::{Job, Options, Rank};
 use highwater_core::units::{parse_capacity, parse_size};
 use highwater_core::view;
 use highwater_core::view::Grouping;
@@ -37,9 +37,9 @@ pub(crate) struct Args {
     /// Show this rank of a job in full, instead of the one that runs out of memory first
     #[arg(long, value_name = "N", conflicts_with = "json")]
     rank: Option<u32>,
-    /// Show what is live at this moment: oom, end, backward (the end of the last backward pass), a number of events, or a time such as 250ms
+    /// Show what is live at this moment: oom, end, backward (the end of the last backward pass), a number of events, a time such as 250ms, or the peak of a phase that highwater.mark has named
     #[arg(long, value_name = "MOMENT")]
-    at: Option<At>,
+    at: Option<String>,
     /// How to group the live memory
     #[arg(long, default_value = "line", conflicts_with = "json")]
     by: GroupBy,
@@ -78,7 +78,7 @@ impl Args {
 
     fn report_options(&self) -> Options {
         let mut options = Options::default();
-        options.at = self.at;
+        options.look_at(self.at.as_deref());
         options.device_bytes = self.device_size;
         options.card = self.gpu;
         options.rows = self.rows().unwrap_or(options.rows);

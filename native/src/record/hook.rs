@@ -78,7 +78,12 @@ impl Hook {
 
     fn write_sources() -> io::Result<Self> {
         let hook = Self { root: tempfile::Builder::new().prefix("highwater-").tempdir()? };
-        let folder = hook.source_folder();
+        Self::write_into(&hook.source_folder())?;
+        Ok(hook)
+    }
+
+    /// Writes the hook's sources and the tracker into a folder that the caller deletes.
+    pub(crate) fn write_into(folder: &Path) -> io::Result<()> {
         for source in SOURCES {
             let path = folder.join(source.path);
             fs::create_dir_all(path.with_file_name(""))?;
@@ -89,7 +94,7 @@ impl Hook {
             folder.join("highwater_hook/pytorch/libtracker.so"),
             include_bytes!(concat!(env!("OUT_DIR"), "/libtracker.so")),
         )?;
-        Ok(hook)
+        Ok(())
     }
 
     /// The folder is named `site-packages` so that the hook's stack frames are not taken for the user's own.

@@ -13,4 +13,4 @@ pub(crate) use disk::{DiskWatch, Reserve, prepare_disk_full_mark, were_deleted};
 pub(crate) use hook::{HOOK_NEVER_RAN, Hook, Settings};
 pub(crate) use launch::{SaveRequest, end_like, run};
 pub(crate) use outputs::{Outputs, most_urgent};
-pub(crate) use parts::Parts;
+pub(crate) use parts::{Parts, region_recording};

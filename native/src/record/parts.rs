@@ -189,6 +189,16 @@ impl RecordedProcess {
     }
 }
 
+/// The recording of a region, of the files that the hook has left in this folder.
+pub(crate) fn region_recording(folder: &Path) -> Result<Recording> {
+    let process = RecordedProcess::open(folder.to_owned()).context("the region's temporary files cannot be read")?;
+    let has_exited = true;
+    Ok(match process.recordings(has_exited) {
+        Some(recordings) => recordings.latest,
+        None => capture::empty_region(&process.notes),
+    })
+}
+
 /// Joins the files of one profiler window. An Execution Trace that joins no profile is of no use.
 fn read_profile(window_folder: PathBuf) -> Option<Recording> {
     let paths = folders::expand(&[window_folder]).ok()?;

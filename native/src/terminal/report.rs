@@ -44,6 +44,10 @@ pub(crate) fn report(
     if let Some(roles) = &overview.roles_in_brief {
         screen.paragraph("  By role: ", &format!("{roles}. --by role gives the reasons."));
     }
+    if let Some(peaks) = &overview.phase_peaks {
+        screen.line("");
+        screen.paragraph("Peaks of the phases: ", &format!("{peaks}. --at NAME shows what is live at one."));
+    }
     if let Some(peaks) = &overview.other_peaks {
         screen.line("");
         screen.paragraph("Other peaks: ", &format!("{peaks}. --device shows one in full."));

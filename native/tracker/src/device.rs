@@ -88,6 +88,15 @@ impl DeviceBlocks {
         }
     }
 
+    /// Adds a block that was live before the recording, unless another thread has allocated it just now.
+    pub(crate) fn add_older(&mut self, block: TrackedBlock) {
+        if !self.live.contains_key(&block.address) {
+            self.live.insert(block.address, block);
+            self.live_bytes += block.bytes;
+            self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        }
+    }
+
     /// `None` for a block that is older than the tracker.
     pub(crate) fn free(&mut self, address: usize, time_ns: u64) -> Option<TrackedBlock> {
         let block = TrackedBlock { died_ns: time_ns, ..self.live.remove(&address)? };

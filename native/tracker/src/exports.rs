@@ -1,7 +1,9 @@
 //! The functions that the hook calls. `native/hook/highwater_hook/pytorch/tracker.py` wraps each of them.
 
+use crate::device::TrackedBlock;
 use crate::json::{self, BlockList};
 use crate::settings::{PyObject, Settings};
+use crate::tables::NO_ROW;
 use crate::tracker::{self, DeviceName};
 use crate::{hooks, window};
 use std::ffi::{CStr, OsStr, c_char, c_int};
@@ -35,6 +37,7 @@ fn python_string(text: &str) -> PyObject {
 
 #[unsafe(no_mangle)]
 extern "C" fn highwater_start(settings: &Settings) {
+    highwater_forget();
     tracker::start(*settings);
     hooks::install();
 }
@@ -42,6 +45,29 @@ extern "C" fn highwater_start(settings: &Settings) {
 #[unsafe(no_mangle)]
 extern "C" fn highwater_stop() {
     tracker::stop();
+}
+
+/// Forgets everything, so that one process can be recorded again.
+#[unsafe(no_mangle)]
+extern "C" fn highwater_forget() {
+    window::close();
+    tracker::lock().forget();
+}
+
+/// Adds a block that was live before the tracker started. `gpu` is negative for the CPU. `tensor` is PyTorch's number
+/// for an element type followed by a shape, or is empty.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn highwater_add_older_block(gpu: i8, address: usize, bytes: u64, tensor: *const i64, count: usize) {
+    let Some(settings) = tracker::running() else { return };
+    let mut tracker = tracker::lock();
+    let mut block = TrackedBlock { address, bytes, ..TrackedBlock::default() };
+    if count > 0 {
+        // SAFETY: The hook passes an array of this length.
+        let row = unsafe { std::slice::from_raw_parts(tensor, count) };
+        block.tensor = tracker.tensors.intern(row).unwrap_or(NO_ROW);
+    }
+    let name = if gpu < 0 { DeviceName::Cpu } else { DeviceName::Cuda(gpu) };
+    tracker.device(name, settings).add_older(block);
 }
 
 /// Forgets all that has happened so far, but for the blocks that are live.

@@ -106,6 +106,11 @@ impl Tracker {
         self.latest_ns
     }
 
+    /// Only the ranges are kept, since they may still be open in the program.
+    pub(crate) fn forget(&mut self) {
+        *self = Self { outlasting_ranges: std::mem::take(&mut self.outlasting_ranges), ..Self::default() };
+    }
+
     pub(crate) fn device(&mut self, name: DeviceName, settings: &Settings) -> &mut DeviceBlocks {
         let max_freed = if name == DeviceName::Cpu { settings.kept_cpu_blocks } else { settings.kept_gpu_blocks };
         self.devices.entry(name).or_insert_with(|| DeviceBlocks::new(max_freed))

@@ -9,6 +9,7 @@ use super::recording::LatestAnswer;
 use super::viewer::Viewer;
 use super::zoom::AxisZoom;
 use crate::questions;
+use highwater_core::report::Phase;
 use highwater_core::view::Grouping;
 use highwater_core::view::{Chart, ChartColumn, LocatedMoment, ReplayChoice};
 use leptos::prelude::*;
@@ -192,12 +193,24 @@ fn moment_inputs(viewer: Viewer) -> Option<impl IntoView> {
             {memory.last_oom_at.map(|events| moment_button(viewer, "Failure", events))}
             {moment_button(viewer, "End", memory.events)}
         </div>
+        {phase_buttons(viewer, &memory.phases)}
         <input type="range" aria-label="Moment" min="0" max=memory.events prop:value=slider_value on:input=on_input />
     })
 }
 
-fn moment_button(viewer: Viewer, label: &'static str, events: u64) -> impl IntoView {
+fn phase_buttons(viewer: Viewer, phases: &[Phase]) -> Option<impl IntoView + use<>> {
+    if phases.is_empty() {
+        return None;
+    }
+    let buttons = phases.iter().map(|phase| moment_button(viewer, &phase.name, phase.peak_at.events)).collect_view();
+    Some(view! {
+        <span class="quiet">"Peak of"</span>
+        <div class="switch phases" role="group" aria-label="Go to the peak of a phase">{buttons}</div>
+    })
+}
+
+fn moment_button(viewer: Viewer, label: &str, events: u64) -> impl IntoView + use<> {
     let is_pressed = move || (viewer.moment.get() == events).to_string();
     let choose = move |_| viewer.navigator.go(|state| state.moment = Some(events));
-    view! { <button aria-pressed=is_pressed on:click=choose>{label}</button> }
+    view! { <button aria-pressed=is_pressed on:click=choose>{label.to_owned()}</button> }
 }

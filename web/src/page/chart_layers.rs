@@ -2,7 +2,7 @@
 
 use super::plot::{HALF_PIXEL, LEFT_MARGIN, PlotArea, TOP_MARGIN, band_class, swatch};
 use highwater_core::units::{format_bytes, format_count};
-use highwater_core::view::{Band, Chart, ChartColumn};
+use highwater_core::view::{Band, Chart, ChartColumn, ChartPhase};
 use leptos::prelude::*;
 use std::ops::Range;
 
@@ -12,6 +12,9 @@ const PEAK_LABEL_RISE: f64 = 8.0;
 /// A failure's label goes to the left of its line if there is this much room there.
 const FAILURE_LABEL_WIDTH: f64 = 150.0;
 const FAILURE_LABEL_GAP: f64 = 6.0;
+/// A phase's name lies this far to the right of its line, and this far below the top of the plot.
+const PHASE_LABEL_GAP: f64 = 5.0;
+const PHASE_LABEL_DROP: f64 = 13.0;
 /// The highlight of a brief selection is widened to this, so that it can be seen.
 const MIN_HIGHLIGHT_WIDTH: f64 = 2.0;
 /// The SVG path of the triangle at the foot of the cursor.
@@ -39,6 +42,7 @@ pub(super) fn layers(plot: PlotArea, chart: &Chart, capacity: Option<u64>) -> im
         {plot.grid()}
         {stacked_bands(plot, chart)}
         <path class="step" d=steps />
+        {chart.phases.iter().map(|phase| phase_mark(plot, phase)).collect_view()}
         {capacity.and_then(|bytes| capacity_line(plot, bytes))}
         <path class="replayed" d=replayed />
         {failure_marks(plot, &chart.ooms, RECORDED_FAILURE)}
@@ -68,6 +72,19 @@ fn column_x(column: usize) -> f64 {
 /// An SVG path with a line over the plot's whole height in each of these columns.
 fn vertical_lines(plot: PlotArea, columns: impl Iterator<Item = usize>) -> String {
     columns.map(|column| format!("M{} {TOP_MARGIN}V{}", column_x(column), plot.bottom())).collect()
+}
+
+/// Draws a line where a phase begins, and its name. The inner `svg` cuts the name off where the phase ends.
+fn phase_mark(plot: PlotArea, phase: &ChartPhase) -> impl IntoView + use<> {
+    let line = vertical_lines(plot, std::iter::once(phase.columns.start));
+    view! {
+        <g class="phase">
+            <path d=line />
+            <svg x=column_x(phase.columns.start) y=TOP_MARGIN width=phase.columns.len() height=plot.height>
+                <text x=PHASE_LABEL_GAP y=PHASE_LABEL_DROP>{phase.name.clone()}</text>
+            </svg>
+        </g>
+    }
 }
 
 fn capacity_line(plot: PlotArea, bytes: u64) -> Option<impl IntoView> {

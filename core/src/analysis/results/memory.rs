@@ -52,6 +52,18 @@ impl Moment {
     }
 }
 
+/// A part of a run that the program has named with `highwater.mark`. A name that is used again continues its phase.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Phase {
+    /// The name that the program gave it.
+    pub name: String,
+    /// Each quantity's own maximum during the phase.
+    pub peak: Bytes,
+    /// The first moment of the phase at which the most bytes are requested.
+    pub peak_at: Moment,
+}
+
 /// What is live at one moment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -8,7 +8,7 @@ mod waits;
 mod work;
 
 pub use crate::recording::Role;
-pub use memory::{Block, Bytes, Holder, Live, Moment, Share};
+pub use memory::{Block, Bytes, Holder, Live, Moment, Phase, Share};
 pub use problems::{Leak, LeakKind, Oom, OomCause, PinnedSegment, StepSource, StepsFound};
 pub(crate) use roles::Clue;
 pub use roles::{Evidence, RoleShare};

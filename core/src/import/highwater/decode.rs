@@ -128,6 +128,7 @@ pub(super) fn device(stored: proto::Device, rows: &KnownRows) -> Result<MemoryHi
         outside_bytes: stored.outside_bytes,
         step_ends: stored.step_ends,
         later_step_ends: stored.later_step_ends,
+        phase_marks: stored.phase_marks.into_iter().map(recorded_run::decode_phase_mark).collect(),
         device: stored.name,
         ..MemoryHistory::default()
     };

@@ -37,7 +37,7 @@ COLLECTIVES = (
 
 class StepProfiler:
     def __init__(self, session: Session, tracker: Tracker | None, notes: DryRunNotes) -> None:
-        silence_kineto()
+        silence_kineto(session.changes)
         self.session = session
         self.tracker = tracker
         self.notes = notes

@@ -1,12 +1,13 @@
 """Keeps `torch.compile` away from the hook. It would compile any function that starts inside a compiled one."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 import torch
 
-from .tensors import find_instances
+from ..instances import find_instances
 
 HOOK_PACKAGE = __name__.partition(".")[0]
 
@@ -22,6 +23,7 @@ def compiler_off() -> Iterator[None]:
         set_eval_frame(compiler)
 
 
+@functools.cache
 def never_compile_hook() -> None:
     """A signal's handler or a weak reference's callback can start anywhere, before it can reach `compiler_off`. With
     `fullgraph=True`, the attempt to compile it would raise an error in the program."""

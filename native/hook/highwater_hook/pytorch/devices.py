@@ -32,6 +32,12 @@ def would_profiler_start_gpu() -> bool:
     return driver is not None and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == CUDA_ERROR_NOT_INITIALIZED
 
 
+def cancel_lazy_call(callback: object) -> None:
+    """Takes a function off the list of those that PyTorch calls when it starts CUDA."""
+    calls = torch.cuda._queued_calls
+    calls[:] = [call for call in calls if call[0] is not callback]
+
+
 def is_capturing_graph() -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 

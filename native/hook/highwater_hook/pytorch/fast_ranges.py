@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ..changes import Changes
 from ..interpreter import PYTHON_LIBRARY
 
 # Both of PyTorch's messages have these words.
@@ -31,12 +32,17 @@ def tolerating_unpaired(method: Callable[..., Any]) -> Callable[..., Any]:
     return tolerant
 
 
-def tolerate_unpaired_ranges() -> None:
+def tolerate_unpaired_ranges(changes: Changes) -> None:
     """This cannot wait for the profiler's start, because a `with` statement looks up `__exit__` when it begins."""
     range_class = torch._C._profiler._RecordFunctionFast
+    originals = {name: vars(range_class)[name] for name in ("__enter__", "__exit__")}
+    set_methods(range_class, {name: tolerating_unpaired(method) for name, method in originals.items()})
+    changes.on_undo(lambda: set_methods(range_class, originals))
+
+
+def set_methods(native_class: type, methods: dict[str, Any]) -> None:
     # PyTorch has imported the class in many places, so it is changed in place. Being native, it refuses `setattr`.
-    [methods] = gc.get_referents(vars(range_class))
-    for name in ("__enter__", "__exit__"):
-        methods[name] = tolerating_unpaired(methods[name])
+    [attributes] = gc.get_referents(vars(native_class))
+    attributes.update(methods)
     mark_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", PYTHON_LIBRARY))
-    mark_modified(range_class)
+    mark_modified(native_class)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..instances import find_instances
 from ..notes import Role, RoleLabel
 from ..session import Session
 from .names import ModuleNames
-from .tensors import block_address, dense_tensor, dense_tensors, find_instances, first_element_address, table_of
+from .tensors import block_address, dense_tensor, dense_tensors, first_element_address, table_of
 from .tracker import Tracker
 
 # What models call the buffers and attributes in which they keep keys and values, as in `k_cache` or `cache_v`.

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from ..instances import find_instances
 from ..keepers import Keeper, collector_paused, find_keeper
 from ..notes import KeeperNotes
 from ..session import Session
 from .chores import Chore
 from .steps import StepKind
-from .tensors import block_address, dense_tensor, find_instances
+from .tensors import block_address, dense_tensor
 from .tracker import GrowingBlock, Tracker
 
 # Memory is compared after each of the first steps, and then whenever the number of steps has doubled.

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from ..instances import find_instances
 from ..notes import OlderBlock
-from .tensors import block_address, dense_tensors, find_instances
+from .tensors import block_address, dense_tensors
 
 
 def cpu_storages() -> dict[int, Any]:

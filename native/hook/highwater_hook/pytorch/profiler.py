@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
+from ..instances import find_instances
 from ..session import Session
 from ..settings import WANTS_DATAFLOW
 from . import devices
 from .older_blocks import OlderCpuBlocks
 from .swaps import SWAP_PERMIT
-from .tensors import find_instances
 from .tracker import Tracker
 from .untraced_compiler import UntracedCompiler
 

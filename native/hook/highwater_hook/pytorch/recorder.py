@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..instances import find_instances
 from ..interpreter import run_untraced
 from ..notes import StepInterval
 from ..session import Session
@@ -17,10 +18,10 @@ from .compiler import compiler_off, never_compile_hook
 from .fast_ranges import tolerate_unpaired_ranges
 from .labels import Labeller
 from .leaks import LeakWatch
+from .live_blocks import add_live_blocks
 from .names import has_parameters
-from .profiler_state import silence_kineto
+from .profiler_state import has_program_profiler, silence_kineto
 from .steps import StepFinder, StepKind
-from .tensors import find_instances
 from .tracker import Tracker, TrackerUnavailable
 from .windows import WindowSchedule
 
@@ -47,7 +48,7 @@ def is_fake_mode() -> bool:
 
 class PytorchRecorder:
     def __init__(self, session: Session) -> None:
-        silence_kineto()
+        silence_kineto(session.changes)
         self.session = session
         self.tracker = self.start_tracker()
         self.labeller = Labeller(session, self.tracker)
@@ -71,11 +72,28 @@ class PytorchRecorder:
             never_compile_hook()
         if not IS_MEMORY_ONLY:
             with session.catching_faults():
-                tolerate_unpaired_ranges()
+                tolerate_unpaired_ranges(session.changes)
         self.watch_gpus()
         self.watch_optimizers()
         self.watch_profilers()
-        self.windows.open_early_window()
+        if session.is_region:
+            self.begin_region()
+        else:
+            self.windows.open_early_window()
+
+    def begin_region(self) -> None:
+        """The program may have memory, a GPU and a profiler already."""
+        with self.session.catching_faults():
+            if self.tracker is not None:
+                add_live_blocks(self.tracker)
+            # Old gradients and optimizer state may be freed before the first step ends.
+            self.labeller.search()
+            self.labeller.label_all()
+        if has_program_profiler():
+            self.windows.on_program_profiler()
+        if not torch.cuda.is_initialized():
+            self.session.watch_calls(torch.cuda, "_lazy_init", after=self.windows.on_gpu_use)
+        self.windows.open_region_window()
 
     def start_tracker(self) -> Tracker | None:
         try:
@@ -89,6 +107,7 @@ class PytorchRecorder:
             )
             return None
         self.session.memory_writers["blocks"] = tracker.write_blocks
+        self.session.changes.on_undo(tracker.forget)
         return tracker
 
     def watch_gpus(self) -> None:
@@ -102,7 +121,9 @@ class PytorchRecorder:
             if not self.allocator_library:
                 history.start(self.session, HISTORY_EVENTS, self.tracker is None, on_out_of_memory)
 
-        torch.cuda._lazy_call(self.session.guarded(on_cuda_initialized))
+        callback = self.session.guarded(on_cuda_initialized)
+        torch.cuda._lazy_call(callback)
+        self.session.changes.on_undo(lambda: devices.cancel_lazy_call(callback))
 
     def watch_optimizers(self) -> None:
         is_compiling = torch.compiler.is_compiling
@@ -114,7 +135,8 @@ class PytorchRecorder:
                 with compiler_off():
                     on_optimizer_step(optimizer)
 
-        importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        handle = importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        self.session.changes.on_undo(handle.remove)
 
     def watch_profilers(self) -> None:
         on_profiler = self.windows.on_program_profiler
@@ -265,7 +287,8 @@ class PytorchRecorder:
 
     def has_only_run_on_fakes(self) -> bool:
         fakes = sys.modules.get("torch._subclasses.fake_tensor")
-        if self.has_worked or fakes is None:
+        # Fake tensors may be left from before a region.
+        if self.has_worked or fakes is None or self.session.is_region:
             return False
         # The compiler makes fake tensors too.
         has_compiled = "torch._dynamo" in sys.modules and bool(torch._dynamo.utils.counters)
@@ -291,11 +314,12 @@ class PytorchRecorder:
         self.windows.is_state_requested = not self.session.memory_writers
 
     def stop(self) -> None:
-        if is_data_loader_worker():
+        if is_data_loader_worker() and not self.session.is_region:
             self.session.memory_writers.clear()
             self.windows.stop(is_in_step=False)
             return
-        if self.session.is_forked and not self.has_worked and not self.has_allocated_since_fork():
+        is_forked_copy = self.session.is_forked and not self.session.is_region
+        if is_forked_copy and not self.has_worked and not self.has_allocated_since_fork():
             return
         self.session.wake()
 

@@ -1,6 +1,7 @@
 """Loads the tracker, the library in `native/tracker` that follows every block from inside the process."""
 
 import ctypes
+import functools
 import json
 import os
 import sys
@@ -56,22 +57,33 @@ class GrowingBlock(NamedTuple):
 
 # The library calls the objects in its settings for as long as the process lives.
 live_settings: list[TrackerSettings] = []
+# The library keeps its first settings, so each later tracker gets its calls through this list of at most one.
+pass_listeners: list[Callable[[Any], None]] = []
+
+
+def report_pass(model: Any) -> None:
+    for listener in pass_listeners:
+        listener(model)
+
+
+@functools.cache
+def load_library() -> tuple[ctypes.PyDLL, ctypes.CDLL]:
+    """The first keeps the interpreter's lock during a call, and the second releases it. A region deletes the file."""
+    if not LIBRARY_PATH.exists():
+        raise TrackerUnavailable("that needs Linux on x86-64")
+    try:
+        return ctypes.PyDLL(str(LIBRARY_PATH)), ctypes.CDLL(str(LIBRARY_PATH))
+    except OSError as error:
+        raise TrackerUnavailable(f"its library cannot be loaded from TMPDIR ({error})") from error
 
 
 class Tracker:
     def __init__(self, on_pass: Callable[[Any], None], kept_cpu_blocks: int, kept_gpu_blocks: int) -> None:
         """`on_pass` gets each module that no other module calls, and None before each backward pass."""
         frames = frame_layout()
-        if not LIBRARY_PATH.exists():
-            raise TrackerUnavailable("that needs Linux on x86-64")
+        self.library, self.unlocked_library = load_library()
         if frames is None:
             raise TrackerUnavailable("this version or build of Python is not supported")
-        try:
-            # The first keeps the interpreter's lock during a call, and the second releases it.
-            self.library = ctypes.PyDLL(str(LIBRARY_PATH))
-            self.unlocked_library = ctypes.CDLL(str(LIBRARY_PATH))
-        except OSError as error:
-            raise TrackerUnavailable(f"its library cannot be loaded from TMPDIR ({error})") from error
         self.declare_functions()
         try:
             settings = TrackerSettings(
@@ -80,7 +92,7 @@ class Tracker:
                 module_call_code=torch.nn.Module._wrapped_call_impl.__code__,
                 module_dispatch_code=torch.nn.Module._call_impl.__code__,
                 run_backward_code=torch.autograd.graph._engine_run_backward.__code__,
-                on_pass=on_pass,
+                on_pass=report_pass,
                 set_eval_frame=torch._C._dynamo.eval_frame.set_eval_frame,
                 none=None,
                 kept_cpu_blocks=kept_cpu_blocks,
@@ -90,7 +102,10 @@ class Tracker:
         except (AttributeError, ValueError) as error:
             raise TrackerUnavailable(f"PyTorch {torch.__version__} is not supported") from error
         self.check_stack(settings)
-        live_settings.append(settings)
+        if not live_settings:
+            live_settings.append(settings)
+        pass_listeners[:] = [on_pass]
+        self.tensor_layout = settings.tensors
         self.library.highwater_start(ctypes.byref(settings))
         if kept_cpu_blocks:
             self.check_allocation()
@@ -103,6 +118,10 @@ class Tracker:
         library.highwater_window_modules.restype = ctypes.py_object
         library.highwater_name_module.argtypes = (ctypes.c_size_t, ctypes.c_char_p)
         library.highwater_set_weights.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+        library.highwater_add_older_block.argtypes = (
+            *(ctypes.c_int8, ctypes.c_size_t, ctypes.c_uint64),
+            *(ctypes.c_void_p, ctypes.c_size_t),
+        )
         library.highwater_open_window.argtypes = (ctypes.c_uint64, ctypes.c_uint64)
 
     def check_stack(self, settings: TrackerSettings) -> None:
@@ -123,6 +142,20 @@ class Tracker:
 
     def stop(self) -> None:
         self.library.highwater_stop()
+
+    def forget(self) -> None:
+        """Stops, and frees all that the library has kept."""
+        self.stop()
+        self.library.highwater_forget()
+        pass_listeners.clear()
+
+    def add_older_block(self, gpu: int | None, address: int, size_bytes: int, tensor: Any) -> None:
+        """Adds a block that was live before the tracker started. `tensor` gives its shape, and may be None."""
+        row = []
+        if tensor is not None:
+            row = [ctypes.c_uint8.from_address(tensor._cdata + self.tensor_layout.dtype).value, *tensor.shape]
+        numbers = (ctypes.c_int64 * len(row))(*row)
+        self.library.highwater_add_older_block(-1 if gpu is None else gpu, address, size_bytes, numbers, len(row))
 
     def restart(self) -> None:
         """Forgets all but the CPU's live blocks."""

@@ -56,6 +56,7 @@ class WindowSchedule:
         self.is_stopped = IS_MEMORY_ONLY
         self.is_state_requested = False
         self.may_record_shapes = True
+        self.has_seen_gpu = False
         # True from the end of the skipped steps until their window has been opened.
         self.is_step_window_due = False
         # Why the window for the steps could not be opened, if it could not.
@@ -65,6 +66,24 @@ class WindowSchedule:
         # With a GPU, the profiler would be attached to it for nothing.
         if devices.gpu_driver() is None and self.find_obstacle() is None:
             self.open(WINDOW_SECONDS, is_detailed=False)
+
+    def open_region_window(self) -> None:
+        """A region may call no model at all, so even its first window has shapes."""
+        self.has_seen_gpu = torch.cuda.is_initialized()
+        self.obstacle = self.find_obstacle()
+        if self.obstacle is None and can_switch_profiler():
+            self.open(LONGEST_WINDOW_SECONDS, is_detailed=False)
+
+    def on_gpu_use(self) -> None:
+        """A window that opened before CUDA was started sees no kernels, so a new one takes its place."""
+        if self.has_seen_gpu or not torch.cuda.is_initialized():
+            return
+        self.has_seen_gpu = True
+        window = self.window
+        if window is not None and window.notes["has_stacks"]:
+            return
+        if self.session.notes.step_count == 0 and is_main_thread():
+            self.open_region_window()
 
     def on_first_model_call(self) -> None:
         self.obstacle = self.find_obstacle()
@@ -129,7 +148,7 @@ class WindowSchedule:
     def open(self, seconds: float, is_detailed: bool) -> None:
         self.close()
         if not self.is_stopped and self.session.has_room_for(WINDOW_BYTES):
-            has_shapes = is_detailed and self.may_record_shapes
+            has_shapes = (is_detailed or self.session.is_region) and self.may_record_shapes
             if is_detailed and not has_shapes:
                 self.session.warn("no-shapes", SWAPS_TENSORS)
             self.window = ProfilerWindow(

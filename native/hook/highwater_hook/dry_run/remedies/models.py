@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...instances import find_instances
 from ...pytorch.names import children_of, descendants, own_parameters, unwrapped
-from ...pytorch.tensors import find_instances
 
 
 class Part(NamedTuple):

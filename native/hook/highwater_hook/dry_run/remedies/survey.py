@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ...imports import when_imported
+from ...instances import find_instances
 from ...pytorch.names import descendants
 from ...pytorch.profiler_state import is_in_backward
-from ...pytorch.tensors import find_instances
 from ...session import Session
 from ..calls import Call
 from ..patching import wrap
