@@ -50,7 +50,7 @@ class StepProfiler:
         self.obstacle: str | None = None
 
         with session.catching_faults():
-            tolerate_unpaired_ranges()
+            tolerate_unpaired_ranges(session.changes)
         on_profiler = functools.partial(self.give_up, "the program runs a profiler of its own")
         session.watch_calls(torch.autograd.profiler, "_prepare_profiler", before=on_profiler)
         session.watch_calls(torch.autograd.profiler, "_enable_profiler", before=on_profiler)
