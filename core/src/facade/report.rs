@@ -81,7 +81,10 @@ impl OpenRecording {
 
 fn why_no_such_phase(name: &str, memory: &Memory, report: &Report) -> String {
     if let Some(device) = report.device_with_phase(name) {
-        return format!("{} does not show the phase \"{name}\", but {} does", memory.device, report.memory[device].device);
+        return format!(
+            "{} does not show the phase \"{name}\", but {} does",
+            memory.device, report.memory[device].device
+        );
     }
     let moments = "peak, end, oom, backward, a number of events, or a time such as 250ms";
     let lists = report.memory.iter().map(|memory| &memory.phases[..]);

@@ -117,7 +117,8 @@ impl<'a> OpenedFile<'a> {
     /// Reads the file, and makes the checks that hold for every format.
     fn read(mut self, options: &Options) -> Result<Recording, Fault> {
         let recording = self.importer.read(&mut self.input, self.format, options)?;
-        let is_empty_region = recording.warnings().iter().any(|warning| warning.is(crate::recording::WarningKind::EmptyRegion));
+        let is_empty_region =
+            recording.warnings().iter().any(|warning| warning.is(crate::recording::WarningKind::EmptyRegion));
         if recording.is_empty() && !is_empty_region {
             return Err(Cause::NoContent(recording.format).into());
         }

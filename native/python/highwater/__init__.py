@@ -11,7 +11,8 @@ from ._answers import dry_run, plan, predict
 from ._errors import HighwaterError
 from ._recording import Recording
 from ._recording import open as open
+from ._region import mark, record
 
 __version__: str = _core.VERSION
 # `open` is left out, so that `from highwater import *` does not hide the built-in function.
-__all__ = ["HighwaterError", "Recording", "dry_run", "plan", "predict"]
+__all__ = ["HighwaterError", "Recording", "dry_run", "mark", "plan", "predict", "record"]

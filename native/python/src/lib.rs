@@ -5,6 +5,7 @@
 mod arguments;
 mod opening;
 mod recordings;
+mod region;
 mod table;
 mod work;
 
@@ -14,6 +15,8 @@ mod extension {
     use crate::opening::open;
     #[pymodule_export]
     use crate::recordings::{Recordings, predict};
+    #[pymodule_export]
+    use crate::region::read_region;
     #[pymodule_export]
     use crate::table::Table;
 
