@@ -12,7 +12,7 @@ from torch.distributed import distributed_c10d
 
 from .patching import wrap
 from .settings import GPU_COUNT
-from .storages import has_memory, unseen
+from .storages import has_memory, storage_address, unseen
 from .values import DeviceValues, is_large_float
 
 FAKE_BACKEND = "fake"
@@ -112,6 +112,12 @@ def init_ddp(initialize: Callable[..., None], ddp: Any, *arguments: Any, **keywo
         ddp.register_comm_hook = reducer.register_program_hook
 
 
+def is_packed_weights(source: Any, target: Any) -> bool:
+    """FSDP2 gathers weights of several types as bytes, within one buffer. They are floats, and so have no values."""
+    with unseen():
+        return has_memory(source) and source.dtype == torch.uint8 and storage_address(source) == storage_address(target)
+
+
 class AlikeRanks:
     """The fake backend moves no data. These fill in what each collective would give, on the CPU or on the device."""
 
@@ -145,7 +151,8 @@ class AlikeRanks:
     def gather_into_tensor(self, collective: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         named = named_arguments(collective, arguments, keywords)
         work = call_once(collective, named)
-        self.repeat(named["input_tensor"], named["output_tensor"])
+        if not is_packed_weights(named["input_tensor"], named["output_tensor"]):
+            self.repeat(named["input_tensor"], named["output_tensor"])
         return work
 
     def exchange(self, collective: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

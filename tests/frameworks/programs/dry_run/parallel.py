@@ -25,6 +25,11 @@ def check_collectives():
     names = [None] * size
     dist.all_gather_object(names, {"rank": "first"}, group=dist.new_group(backend="gloo"))
     assert (tokens.item(), lengths.tolist(), names) == (5 * size, [7] * size, [{"rank": "first"}] * size)
+    # This is how FSDP2 gathers weights of mixed types. Copying them would fill the host.
+    packed = torch.empty(16 << 20, dtype=torch.uint8, device="cuda")
+    packed[0] = 1
+    dist.all_gather_into_tensor(packed, packed[: len(packed) // size])
+    assert packed[len(packed) // size].item() == 0
     dist.barrier()
     print("world", size, flush=True)
 
