@@ -6,7 +6,6 @@ The variable HIGHWATER_BUILD_PROFILE chooses another Cargo profile, such as dev.
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -22,6 +21,9 @@ HEADER = ROOT / "native/plugin/include/highwater_allocator.h"
 LIBRARY_SUFFIXES = {".so", ".dylib", ".dll"}
 
 Settings = Mapping[str, Any] | None
+
+# maturin would warn that pyproject.toml names another backend.
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 
 def cargo_options() -> list[str]:
@@ -72,7 +74,7 @@ def backend() -> Any:
 
 def with_cargo_options(settings: Settings) -> Settings:
     arguments = [*cargo_options(), *backend().get_maturin_pep517_args(settings)]
-    return {**(settings or {}), "maturin.build-args": shlex.join(arguments)}
+    return {**(settings or {}), "maturin.build-args": arguments}
 
 
 def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
