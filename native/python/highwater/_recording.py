@@ -23,6 +23,11 @@ class Recording:
     def __repr__(self) -> str:
         return f"<highwater.Recording: {self._native().describe()}>"
 
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        from . import _notebook
+
+        return _notebook.mime_bundle(self)
+
     @property
     def peak_bytes(self) -> int | None:
         """The figure that `report --max-peak` tests, of the highest device and rank. It is None without allocations."""

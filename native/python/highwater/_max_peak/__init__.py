@@ -1,0 +1,1 @@
+"""What the pytest plug-in does for a test that is marked `max_peak`."""
