@@ -96,9 +96,9 @@ def check_failure():
 
 
 def check_own_profiler():
-    with torch.profiler.profile() as profile, highwater.record() as recording:
+    with torch.autograd.profiler.profile() as profile, highwater.record() as recording:
         block(1)
-    assert "aten::empty" in {event.name for event in profile.events()}
+    assert "aten::empty" in {event.name for event in profile.function_events}
     assert (recording.peak_bytes, warning_codes(summary_of(recording))) == (MIB, ["own-profiler"])
 
 
