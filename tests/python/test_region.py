@@ -1,5 +1,6 @@
 """`highwater.record` and `highwater.mark`. Each program in `programs/` makes its own checks, in a process of its own."""
 
+import importlib.util
 import os
 import runpy
 import shutil
@@ -65,6 +66,13 @@ def test_regions_on_a_gpu(tmp_path):
     virtual_gpu = runpy.run_path(str(VIRTUAL_GPU))
     variables = virtual_gpu["variables"](virtual_gpu["build"](tmp_path), 1, 1024 * MIB)
     run_silently(tmp_path, "region_on_gpu.py", CUDA_VISIBLE_DEVICES="0", **variables)
+
+
+@pytest.mark.torch
+def test_regions_of_jax(tmp_path):
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("JAX is not installed beside PyTorch")
+    run_silently(tmp_path, "region_of_jax.py", JAX_PLATFORMS="cpu")
 
 
 @pytest.mark.torch
