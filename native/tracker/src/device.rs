@@ -3,6 +3,7 @@
 use crate::stacks::Place;
 use crate::tables::FastMap;
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::ops::RangeInclusive;
 
 /// As a time of birth, this is before the recording. As a time of death, it is never.
@@ -90,8 +91,8 @@ impl DeviceBlocks {
 
     /// Adds a block that was live before the recording, unless another thread has allocated it just now.
     pub(crate) fn add_older(&mut self, block: TrackedBlock) {
-        if !self.live.contains_key(&block.address) {
-            self.live.insert(block.address, block);
+        if let Entry::Vacant(entry) = self.live.entry(block.address) {
+            entry.insert(block);
             self.live_bytes += block.bytes;
             self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         }
