@@ -8,7 +8,7 @@ use crate::recording::Category::{self, *};
 const CATEGORIES: &[(Category, &str)] = &[
     (Copy, "reshape_and_cache store_cache store_kv kv_cache"),
     (Optimizer, "adam adagrad _sgd sgdfunctor sgdmath lamb_ lambstage rmsprop optimizer"),
-    (Attention, "attn attention fmha flash_fwd flash_bwd sdpa _mha_ mla_ batchprefill batchdecode"),
+    (Attention, "attn attention fmha flash_fwd flash_bwd sdpa sage_fwd _mha_ mla_ batchprefill batchdecode"),
     (Normalization, "layer_norm layernorm rms_norm rmsnorm batch_norm batchnorm group_norm groupnorm bn_fw bn_bw ln_fwd ln_bwd"),
     (Normalization, "rowwisemoments gammabeta computefusedparams instancenorm"),
     (Copy, "nchwtonhwc nhwctonchw converttensor"),
@@ -40,7 +40,7 @@ pub(crate) fn category_of_kernel(name: &str) -> Option<Category> {
     if short.starts_with("triton_") && !short.starts_with("triton_tem") {
         let lines = CATEGORIES.iter().filter(|(category, _)| !category.is_product());
         let kind = short.split("_fused").next().unwrap_or(&short);
-        return first_match(lines, kind);
+        return first_match(lines, kind).or(Some(Elementwise));
     }
     first_match(CATEGORIES.iter(), &short).or_else(|| first_match(CATEGORIES.iter(), &name.to_lowercase()))
 }

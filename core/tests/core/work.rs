@@ -100,6 +100,7 @@ fn each_formula_gives_the_flops_and_bytes_of_a_call() {
         ("aten::convolution_backward", weight_gradient_only, 2 * (2 * 5 * 5) * 108, 300 + 648 + 108),
         ("aten::_scaled_dot_product_flash_attention", attention, 2 * 4 * 8 * 10 * (16 + 32), 512 + 320 + 640 + 1024),
         ("aten::mul_", json!([[4, 1], [6]]), 24, 4 + 6 + 24),
+        ("aten::exp", json!([[24], [24]]), 24, 24 + 24),
         ("aten::zero_", json!([[4, 6]]), 0, 24),
         ("aten::sum", json!([[4, 6], "[0]"]), 24, 24),
         ("triton_poi_fused_embedding_0", json!([[1000, 8], [16], "16"]), 16, 16 + 16),

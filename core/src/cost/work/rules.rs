@@ -34,9 +34,11 @@ pub(super) enum Formula {
         layout: HeadLayout,
         causal: usize,
     },
-    /// It reads every tensor, and writes one of their broadcast shape.
-    Pointwise,
-    /// The same, with a result of booleans.
+    /// It reads the tensors among its first `inputs` arguments, and writes one of their broadcast shape.
+    Pointwise {
+        inputs: usize,
+    },
+    /// The same for two inputs, with a result of booleans.
     Predicate,
     /// It only writes its first argument.
     Fill,
@@ -126,14 +128,14 @@ const RULES: &[Rule] = &[
     rule(FOREACH, "norm max", Reduction, Reads),
 
     // PyTorch's elementwise ops.
-    rule(ATEN, "add sub rsub mul div floor_divide remainder fmod neg abs sign sgn reciprocal pow sqrt rsqrt", Elementwise, Pointwise),
-    rule(ATEN, "exp exp2 expm1 log log2 log10 log1p erf erfinv sin cos tan atan atan2 floor ceil round trunc", Elementwise, Pointwise),
-    rule(ATEN, "addcmul addcdiv lerp maximum minimum clamp clamp_min clamp_max where masked_fill nan_to_num tril triu", Elementwise, Pointwise),
-    rule(ATEN, "relu threshold leaky_relu elu gelu silu mish sigmoid tanh softplus hardtanh hardswish hardsigmoid _prelu_kernel", Elementwise, Pointwise),
-    rule(ATEN, "threshold_backward leaky_relu_backward elu_backward gelu_backward silu_backward mish_backward sigmoid_backward", Elementwise, Pointwise),
-    rule(ATEN, "tanh_backward softplus_backward hardtanh_backward hardswish_backward hardsigmoid_backward mse_loss_backward", Elementwise, Pointwise),
-    rule(ATEN, "native_dropout native_dropout_backward _fused_dropout _masked_scale log_sigmoid_forward log_sigmoid_backward", Elementwise, Pointwise),
-    rule(ATEN, "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift", Elementwise, Pointwise),
+    rule(ATEN, "neg abs sign sgn reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p erf erfinv sin cos tan atan", Elementwise, Pointwise { inputs: 1 }),
+    rule(ATEN, "floor ceil round trunc nan_to_num tril triu bitwise_not native_dropout _fused_dropout log_sigmoid_forward", Elementwise, Pointwise { inputs: 1 }),
+    rule(ATEN, "relu threshold leaky_relu elu gelu silu mish sigmoid tanh softplus hardtanh hardswish hardsigmoid", Elementwise, Pointwise { inputs: 1 }),
+    rule(ATEN, "add sub rsub mul div floor_divide remainder fmod pow atan2 maximum minimum clamp_min clamp_max masked_fill", Elementwise, Pointwise { inputs: 2 }),
+    rule(ATEN, "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift _prelu_kernel _masked_scale", Elementwise, Pointwise { inputs: 2 }),
+    rule(ATEN, "threshold_backward leaky_relu_backward elu_backward gelu_backward silu_backward mish_backward sigmoid_backward", Elementwise, Pointwise { inputs: 2 }),
+    rule(ATEN, "tanh_backward softplus_backward hardtanh_backward hardswish_backward hardsigmoid_backward native_dropout_backward", Elementwise, Pointwise { inputs: 2 }),
+    rule(ATEN, "addcmul addcdiv lerp clamp where mse_loss_backward log_sigmoid_backward", Elementwise, Pointwise { inputs: 3 }),
     rule(ATEN, "eq ne lt le gt ge isnan isneginf isposinf logical_and logical_or logical_not logical_xor", Elementwise, Predicate),
     rule(ATEN, "fill zero uniform normal bernoulli random exponential", Elementwise, Fill),
     rule(ATEN, "glu glu_backward arange linspace _thnn_fused_lstm_cell _thnn_fused_gru_cell", Elementwise, Uncounted),

@@ -14,10 +14,11 @@ fn amounts(call: &OpCall, flops: u64, bytes: Option<u64>) -> Option<Amounts> {
     Some(Amounts { flops, bytes, dtype: call.tensors().next()?.operand.dtype, ..Amounts::default() })
 }
 
-/// It reads every tensor, and writes one of their broadcast shape.
-pub(super) fn pointwise(call: &OpCall, output_type: Option<DataType>) -> Option<Amounts> {
+/// It reads the tensors among its first arguments, and writes one of their broadcast shape. A later tensor is `out`.
+pub(super) fn pointwise(call: &OpCall, input_count: usize, output_type: Option<DataType>) -> Option<Amounts> {
+    let inputs = || call.arguments.iter().take(input_count).flat_map(Argument::tensors);
     let mut innermost_first = Dims::new();
-    for tensor in call.tensors() {
+    for tensor in inputs() {
         for (axis, size) in tensor.dims()?.into_iter().rev().enumerate() {
             match innermost_first.get_mut(axis) {
                 None => innermost_first.push(size),
@@ -28,7 +29,7 @@ pub(super) fn pointwise(call: &OpCall, output_type: Option<DataType>) -> Option<
     }
     let elements = product(&innermost_first);
     let written_bytes = output_type.or_else(|| result_type(call)).and_then(|dtype| bytes_of(elements, dtype));
-    amounts(call, elements, sum([read_bytes(call), written_bytes]))
+    amounts(call, elements, sum(inputs().map(Tensor::bytes).chain([written_bytes])))
 }
 
 /// The widest type among the tensors, with floats before integers. A tensor of no dimensions yields to the others.

@@ -10,6 +10,7 @@ use crate::frameworks::{kernel_kinds, remedies};
 use crate::recording::{Category, Framework, ProductSize};
 use crate::units::{format_count, format_flop_rate, format_ns, format_percent, format_plural, per_second};
 use crate::{Basis, Recording};
+use hashbrown::HashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -102,7 +103,11 @@ impl Review<'_> {
         let mut unaligned = Vec::new();
         let mut worst = None;
         let mut cost_ns = 0u64;
-        for group in self.calls.groups.iter().filter(|group| group.category == Category::Matmul) {
+        // Fused attention takes any length, so for its products the remedy is to fuse them.
+        let attention = unfused_attention::find(self.calls).map(|attention| attention.products).unwrap_or_default();
+        let in_attention: HashSet<_> = attention.iter().map(|group| group.longest_call).collect();
+        let products = self.calls.groups.iter().filter(|group| group.category == Category::Matmul);
+        for group in products.filter(|group| !in_attention.contains(&group.longest_call)) {
             let Some(misfit) = self.misfit(group) else { continue };
             let times = self.card.and_then(|card| group.roofline_times(card));
             let least_ns = times.map_or(0, |times| times.longer_ns() as u64);

@@ -78,6 +78,8 @@ def repeated(blocks: list[Block]) -> list[Block]:
 def expression(blocks: list[Block], variable: str) -> str:
     """Python for a sequence of the blocks that can be sliced, as in `[*model.layer1, *model.layer2]`."""
     counts = Counter(block.parent.path for block in blocks)
+    if len(counts) == 1 and (run := slice_of_sequence(blocks, variable)):
+        return run
     items: list[str] = []
     for part, parent in blocks:
         if not isinstance(parent.module, CONTAINERS) or counts[parent.path] < len(parent.module):
@@ -91,3 +93,16 @@ def expression(blocks: list[Block], variable: str) -> str:
     if len(items) == 1 and isinstance(blocks[0].parent.module, SEQUENCES):
         return items[0].removeprefix("*")
     return f"[{', '.join(items)}]"
+
+
+def slice_of_sequence(blocks: list[Block], variable: str) -> str | None:
+    """Python for blocks that lie side by side among other layers in one sequence, as in `list(model)[1:25]`."""
+    parent = blocks[0].parent
+    if not isinstance(parent.module, SEQUENCES) or len(blocks) == len(parent.module):
+        return None
+    layers = list(parent.module)
+    start = layers.index(blocks[0].part.module)
+    end = start + len(blocks)
+    if layers[start:end] != [block.part.module for block in blocks]:
+        return None
+    return f"list({variable}{parent.path})[{start}:{end}]"
