@@ -229,8 +229,8 @@ fn a_healthy_step_has_no_finding() {
 fn elementwise_ops_are_a_finding_unless_they_are_compiled() {
     let with_kernels = |kernel: &str| {
         let mut profile = healthy();
-        for op in ["aten::mul", "aten::add", "aten::tanh"] {
-            profile.op(op, inputs(BF16, json!([[8192, 8192]])), kernel, 2_000);
+        for op in ["aten::mul", "aten::add", "aten::tanh"].repeat(2) {
+            profile.op(op, inputs(BF16, json!([[8192, 8192]])), kernel, 1_000);
         }
         profile.report()
     };

@@ -20,8 +20,9 @@ const NOTABLE_NS: u64 = 200_000;
 
 /// Every model has some elementwise work. It is a finding from this share of the work on.
 const NOTABLE_ELEMENTWISE_SHARE: f64 = 0.3;
-/// With fewer different ops than this there is no chain to fuse.
+/// With fewer different ops than this, or fewer runs in a step, there is no chain worth fusing.
 const LEAST_FUSIBLE_OPS: usize = 3;
+const LEAST_FUSIBLE_RUNS: u64 = 10;
 
 /// Tensor cores load 16 bytes at a time.
 const ALIGNMENT_BYTES: u64 = 16;
@@ -55,7 +56,9 @@ impl Review<'_> {
         let fusible: Vec<&CallGroup> = self.calls.groups.iter().filter(is_fusible).collect();
         let cost_ns = step_ns(fusible.iter().copied());
         let ops = costliest_ops(&fusible);
-        if self.share_of_work(cost_ns) < NOTABLE_ELEMENTWISE_SHARE || ops.len() < LEAST_FUSIBLE_OPS {
+        let runs: u64 = fusible.iter().map(|group| group.in_step(group.calls.max(1))).sum();
+        let has_chain = ops.len() >= LEAST_FUSIBLE_OPS && runs >= LEAST_FUSIBLE_RUNS;
+        if self.share_of_work(cost_ns) < NOTABLE_ELEMENTWISE_SHARE || !has_chain {
             return None;
         }
         let mut message = format!(
