@@ -103,7 +103,7 @@ fn the_gpus_time_is_busy_or_idle_and_communication_may_hide_behind_kernels() {
     let kinds: Vec<_> = report.findings.iter().map(|finding| finding.kind).collect();
     assert_eq!(kinds, [FindingKind::IdleGpu, FindingKind::ExposedCommunication]);
     assert_says(&report.findings[0].message, "65% of the time");
-    assert!(report.missing.iter().map(|missing| &missing.code).eq(["memory", "critical-path"]));
+    assert!(report.missing.iter().map(|missing| &missing.code).eq(["memory", "shapes", "critical-path"]));
     assert!(report.missing[0].is(MissingKind::Memory) && !report.missing[1].is(MissingKind::Memory));
 }
 
@@ -124,8 +124,8 @@ fn each_gpu_has_its_own_times_and_findings() {
     assert_says(&report.findings[0].message, "cuda:1 is idle for 44% of the time");
 
     let tables = overview(&events).tables;
-    assert_eq!(rows(&tables[0]), [("gemm", 120, Some(0.8)), ("ncclKernel_AllReduce", 30, Some(0.2))]);
-    assert_says(&tables[1].title, "cuda:1's longest idle gaps");
+    assert_eq!(rows(&tables[1]), [("gemm", 120, Some(0.8)), ("ncclKernel_AllReduce", 30, Some(0.2))]);
+    assert_says(&tables[2].title, "cuda:1's longest idle gaps");
 }
 
 #[wasm_bindgen_test(unsupported = test)]
@@ -192,7 +192,7 @@ fn work_from_before_the_recording_is_shown_apart() {
     assert_eq!([gpu.busy_ns, gpu.left_over_ns, time.steps.unwrap().median_ns], [40 * MS, 30 * MS, 10 * MS]);
     let overview = overview(&events);
     assert_says(&overview.facts[1].text, "30.0 ms is left over");
-    assert_eq!(rows(&overview.tables[0]), [("gemm", 10, Some(1.0))]);
+    assert_eq!(rows(&overview.tables[1]), [("gemm", 10, Some(1.0))]);
 
     // Where later launches are missing too, a kernel that starts after the first launch may be the recording's own.
     events.push(kernel("triton", 0, 40, 1));
@@ -298,7 +298,7 @@ fn a_slow_runtime_call_is_among_the_costs() {
     ];
     let time = report(trace(&events)).time;
     assert_eq!([time.op_ns, time.runtime_call_ns], [Some(3 * MS), Some(40 * MS)]);
-    assert_eq!(rows(&overview(&events).tables[1]), [("cudaMalloc", 39, Some(0.975))]);
+    assert_eq!(rows(&overview(&events).tables[2]), [("cudaMalloc", 39, Some(0.975))]);
 }
 
 #[wasm_bindgen_test(unsupported = test)]
