@@ -57,11 +57,13 @@ class RegionSession(Session):
         self.notes.region_began_ns = time.time_ns()
         self.changes.on_undo(imports.stop_watching)
         self.set_tick_handler()
-        self.watcher.start()
         for framework, recorder_module in RECORDER_MODULES.items():
             imports.when_imported(framework, self.guarded(functools.partial(self.attach, recorder_module)))
 
     def attach(self, recorder_module: str, framework: ModuleType) -> None:
+        # Python warns of a fork in a process with several threads, so ours starts only beside a framework's own.
+        if self.watcher.ident is None:
+            self.watcher.start()
         importlib.import_module(recorder_module, __package__).attach(framework, self)
 
     def set_tick_handler(self) -> None:
