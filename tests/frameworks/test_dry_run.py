@@ -97,7 +97,8 @@ def test_a_program_fits_if_emptying_the_cache_makes_room():
 
 def test_integers_and_booleans_have_their_true_values():
     dry_run(program("values"))
-    assert warning_codes(report(RECORDING)) == set()
+    # The program takes a single step, and nothing in it is assumed.
+    assert warning_codes(report(RECORDING)) == {"step-not-counted"}
 
 
 def test_what_floats_would_decide_is_assumed_and_named():
