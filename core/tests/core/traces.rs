@@ -123,10 +123,11 @@ impl Read for ShortReads<'_> {
 
 #[wasm_bindgen_test(unsupported = test)]
 fn order_layout_and_chunks_change_nothing() {
-    let mut events = events();
+    let events = events();
     let expected = report(trace(&events));
     let mut random = Random(6);
     for _ in 0..20 {
+        let mut events = events.clone();
         for index in 1..events.len() {
             events.swap(index, random.index(index + 1));
         }
