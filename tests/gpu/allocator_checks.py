@@ -39,6 +39,15 @@ def compiled_training(here):
     training(python("train.py", "tiny-gpt", "--compile", "reduce-overhead"), [], here)
 
 
+def graph_trees(here):
+    default = here.alone(python("graph_trees.py"))
+    here.figures = here.record(python("graph_trees.py"), "ours", *PLUG_IN)
+    here.report("ours")
+    assert here.figures["restores"] == default["restores"] > 0
+    if here.is_real:
+        assert_equal(here.figures["results"], default["results"], "The results")
+
+
 def speed(here):
     for model in ["small-gpt", "gpt", "convnet"]:
         program = python("train.py", model, "--take-turns", "--varying")
@@ -91,6 +100,7 @@ CHECKS = [
     Check("allocator-statistics", partial(feature, "statistics")),
     Check("allocator-streams", partial(feature, "streams")),
     Check("allocator-graphs", partial(feature, "graphs")),
+    Check("allocator-graph-trees", graph_trees),
     Check("allocator-cupy", cupy),
     Check("allocator-full-card", partial(feature, "full_card"), needs_whole_card=True),
     Check("allocator-growing-batches", growing_batches, needs_whole_card=True),

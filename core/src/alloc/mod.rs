@@ -20,6 +20,7 @@ mod chunks;
 mod conf;
 mod device;
 mod error;
+mod free_regions;
 mod frontier;
 mod highwater;
 mod log;
@@ -37,6 +38,8 @@ pub use attributes::{AllocatorAttributes, ScopeConflict};
 pub use conf::ConfError;
 pub use device::{DeviceError, Region, Stream, SubAllocator, Visited};
 pub use error::{AllocError, Holder, OutOfMemory};
+#[doc(hidden)]
+pub use free_regions::FreeRegions;
 pub use log::AllocationLog;
 pub use policy::Policy;
 pub use pool::Pool;

@@ -69,7 +69,7 @@ impl History {
         builder.recording.origin_unix_ns = origin_unix_ns;
         builder.recording.allocator = Some(AllocatorKind::Highwater);
         builder.recording.warnings.add(WarningKind::AllocatorReplaced, || {
-            "Highwater's allocator served this run in place of the framework's own. It records no stacks.".into()
+            "Highwater's allocator served this run in place of the framework's own.".into()
         });
         for (ordinal, buffer) in self.devices {
             buffer.add_to(&mut builder, &format!("cuda:{ordinal}"), origin_unix_ns.unwrap_or(0));

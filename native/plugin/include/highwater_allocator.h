@@ -2,6 +2,7 @@
  *
  * Every function may be called from any thread. A device is an ordinal, opened on first use. A stream is a CUstream of
  * the device's primary context, which must not be destroyed while the library is in use; cudaStreamPerThread is refused.
+ * The devices that are open can use each other's blocks, where the hardware allows that.
  */
 #ifndef HIGHWATER_ALLOCATOR_H
 #define HIGHWATER_ALLOCATOR_H
@@ -30,10 +31,25 @@ typedef struct {
   uint64_t peak_requested_bytes, peak_allocated_bytes, peak_reserved_bytes;
 } highwater_stats;
 
+typedef struct {
+  /* The last two are the totals of all rises and of all falls. */
+  uint64_t current, peak, added, removed;
+} highwater_counter;
+
+typedef struct {
+  highwater_counter blocks, requested_bytes, allocated_bytes, reserved_bytes;
+  /* How often memory was taken from the driver and given back, how many requests had to give memory back or failed,
+   * and how many failed. */
+  uint64_t device_allocs, device_frees, retries, failures;
+} highwater_counters;
+
 /* Every field is 0 for a device that has served no request. */
 void highwater_get_stats(int device, highwater_stats *stats);
+void highwater_get_counters(int device, highwater_counters *counters);
 /* Sets each peak to the current value. */
 void highwater_reset_peaks(int device);
+/* Sets the totals, and the last four counters, to 0. */
+void highwater_reset_totals(int device);
 
 /* Keeps each device's latest max_events events. Call it before the first request. If on_failure is not NULL, it is
  * called each time that memory runs out, with no lock held. */
@@ -41,7 +57,8 @@ void highwater_start_recording(size_t max_events, void (*on_failure)(void));
 /* Writes those events as a recording for `highwater report`. Returns 0, or -1 on failure. */
 int highwater_write_recording(const char *path);
 
-/* For torch.cuda.memory.CUDAPluggableAllocator. These two throw C++ exceptions, which PyTorch raises in Python. */
+/* For torch.cuda.memory.CUDAPluggableAllocator. These two throw C++ exceptions, which PyTorch raises in Python. The
+ * library's other functions that begin with highwater_torch_ are for `highwater record` alone, and may change. */
 void *highwater_torch_allocate(size_t bytes, int device, void *stream);
 void highwater_torch_refuse_pool(void);
 

@@ -1,13 +1,20 @@
 //! The allocator's C interface. `include/highwater_allocator.h` describes each function and its safety conditions.
 #![cfg(unix)]
 
+mod blocks;
 mod errors;
 mod gpu_allocator;
 mod history;
+mod ledger;
+mod memory;
+mod private_pool;
+mod torch;
 
-use errors::{FailedCall, catch_failure, device_error};
+use errors::{catch_failure, device_error};
 use gpu_allocator::GpuAllocator;
-use highwater_device::alloc::{AllocError, Stats};
+use highwater_device::alloc::AllocError;
+use ledger::Counters;
+use private_pool::PoolId;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
@@ -15,11 +22,6 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const DEFAULT_STREAM: *mut c_void = null_mut();
-
-unsafe extern "C-unwind" {
-    /// Throws a C++ exception. It is defined in `raise.cpp`.
-    fn highwater_raise(message: *const c_char, is_out_of_memory: bool) -> !;
-}
 
 /// The header's `highwater_stats`.
 #[repr(C)]
@@ -37,12 +39,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn allocate(bytes: usize, device: c_int, stream: *mut c_void) -> Result<*mut c_void, FailedCall> {
+fn allocate(bytes: usize, device: c_int, stream: *mut c_void, pool: Option<PoolId>) -> Result<*mut c_void, AllocError> {
     if bytes == 0 {
         return Ok(null_mut());
     }
-    let address = catch_failure(|| GpuAllocator::open(device)?.allocate(bytes as u64, stream))?;
+    let address = GpuAllocator::open(device)?.allocate(bytes as u64, stream, pool)?;
     Ok(address as *mut c_void)
+}
+
+/// Every counter is 0 for a GPU that is not open.
+fn counters_of(device: c_int) -> Counters {
+    GpuAllocator::if_open(device).map(|allocator| allocator.ledger.counters()).unwrap_or_default()
 }
 
 /// Calls `action` for each GPU that is open, until it fails. The failure is kept as the thread's last error.
@@ -57,7 +64,7 @@ fn on_every_gpu(action: impl Fn(&GpuAllocator) -> Result<(), AllocError>) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn highwater_allocate(bytes: usize, device: c_int, stream: *mut c_void) -> *mut c_void {
-    allocate(bytes, device, stream).unwrap_or(null_mut())
+    catch_failure(|| allocate(bytes, device, stream, None)).unwrap_or(null_mut())
 }
 
 #[unsafe(no_mangle)]
@@ -85,29 +92,36 @@ extern "C" fn highwater_get_stats(device: c_int, output: Option<&mut MaybeUninit
     let Some(output) = output else {
         return;
     };
-    let stats = match GpuAllocator::if_open(device) {
-        Some(allocator) => catch_failure(|| Ok(allocator.stats())).unwrap_or_default(),
-        None => Stats::default(),
-    };
+    let Counters { requested_bytes, allocated_bytes, reserved_bytes, .. } = counters_of(device);
     output.write(CStats {
-        requested_bytes: stats.requested_bytes,
-        allocated_bytes: stats.allocated_bytes,
-        reserved_bytes: stats.reserved_bytes,
-        peak_requested_bytes: stats.peak_requested_bytes,
-        peak_allocated_bytes: stats.peak_allocated_bytes,
-        peak_reserved_bytes: stats.peak_reserved_bytes,
+        requested_bytes: requested_bytes.current,
+        allocated_bytes: allocated_bytes.current,
+        reserved_bytes: reserved_bytes.current,
+        peak_requested_bytes: requested_bytes.peak,
+        peak_allocated_bytes: allocated_bytes.peak,
+        peak_reserved_bytes: reserved_bytes.peak,
     });
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn highwater_get_counters(device: c_int, output: Option<&mut MaybeUninit<Counters>>) {
+    if let Some(output) = output {
+        output.write(counters_of(device));
+    }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn highwater_reset_peaks(device: c_int) {
-    let Some(allocator) = GpuAllocator::if_open(device) else {
-        return;
-    };
-    let _ = catch_failure(|| {
-        allocator.reset_peaks();
-        Ok(())
-    });
+    if let Some(allocator) = GpuAllocator::if_open(device) {
+        allocator.ledger.reset_peaks();
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn highwater_reset_totals(device: c_int) {
+    if let Some(allocator) = GpuAllocator::if_open(device) {
+        allocator.ledger.reset_totals();
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -134,26 +148,8 @@ fn write_recording(path: &OsStr) -> Result<(), AllocError> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn highwater_torch_allocate(bytes: usize, device: c_int, stream: *mut c_void) -> *mut c_void {
-    match allocate(bytes, device, stream) {
-        Ok(address) => address,
-        // SAFETY: The message is a C string. This frame has nothing to drop, and PyTorch catches the exception.
-        Err(failure) => unsafe { highwater_raise(errors::last_error(), failure.is_out_of_memory) },
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn highwater_torch_refuse_pool() {
-    let message =
-        c"Highwater's allocator has no private pools, so it supports neither CUDA graphs nor torch.cuda.MemPool";
-    let is_out_of_memory = false;
-    // SAFETY: The message is a C string. This frame has nothing to drop, and PyTorch catches the exception.
-    unsafe { highwater_raise(message.as_ptr(), is_out_of_memory) }
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn highwater_cupy_allocate(_unused: *mut c_void, bytes: usize, device: c_int) -> *mut c_void {
-    match allocate(bytes, device, DEFAULT_STREAM) {
+    match catch_failure(|| allocate(bytes, device, DEFAULT_STREAM, None)) {
         Ok(address) => address,
         Err(_) => {
             // CuPy ignores a null result, so the user would never see the reason otherwise.

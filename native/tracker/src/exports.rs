@@ -70,6 +70,13 @@ unsafe extern "C" fn highwater_add_older_block(gpu: i8, address: usize, bytes: u
     tracker.device(name, settings).add_older(block);
 }
 
+/// The function that an allocator outside PyTorch's libraries calls in place of the one with this symbol, or null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn highwater_memory_replacement(symbol: *const c_char) -> *const () {
+    // SAFETY: The hook passes a C string.
+    hooks::memory_replacement(unsafe { CStr::from_ptr(symbol) }).unwrap_or(std::ptr::null())
+}
+
 /// Forgets all that has happened so far, but for the blocks that are live.
 #[unsafe(no_mangle)]
 extern "C" fn highwater_restart() {

@@ -7,6 +7,9 @@ use std::cell::Cell;
 
 thread_local! {
     static CURRENT: Cell<i32> = const { Cell::new(0) };
+    /// The devices that `pop` returns to, a byte for each, with the latest lowest. It is no list, because frees push a
+    /// context even after a thread's destructors have run.
+    static PUSHED: Cell<u128> = const { Cell::new(0) };
 }
 
 /// The cards are all alike, so `CUDA_VISIBLE_DEVICES` only decides how many there are.
@@ -38,6 +41,21 @@ pub(crate) fn make_current(device: i32) -> Status {
     }
     CURRENT.set(device);
     SUCCESS
+}
+
+pub(crate) fn push(device: i32) -> Status {
+    let earlier = current();
+    let status = make_current(device);
+    if status == SUCCESS {
+        PUSHED.set(PUSHED.get() << u8::BITS | u128::from(earlier as u8));
+    }
+    status
+}
+
+/// Undoes the latest `push`, and returns the device that was current.
+pub(crate) fn pop() -> i32 {
+    let pushed = PUSHED.replace(PUSHED.get() >> u8::BITS);
+    CURRENT.replace((pushed as u8).into())
 }
 
 pub(crate) fn uuid(device: i32) -> [u8; 16] {

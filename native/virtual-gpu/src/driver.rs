@@ -1,4 +1,4 @@
-//! The CUDA driver, as PyTorch's expandable segments, its run-time compiler and Triton use it.
+//! The CUDA driver, as PyTorch's expandable segments, its run-time compiler, Triton and our allocator use it.
 
 use crate::card::{CARD, DRIVER_VERSION};
 use crate::device_properties::MAX_THREADS_PER_BLOCK;
@@ -29,9 +29,27 @@ const POINTER_DEVICE_ORDINAL: c_int = 9;
 pub(crate) struct AllocationProperties {
     kind: c_int,
     handle_types: c_int,
-    location_kind: c_int,
+    location: Location,
+}
+
+/// `CUmemLocation`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Location {
+    kind: c_int,
     device: c_int,
 }
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Access {
+    location: Location,
+    flags: c_int,
+}
+
+/// A value of `CUmemAccess_flags`.
+const READ_AND_WRITE: u64 = 3;
 
 /// A context's handle must not be null, so it is its device's ordinal plus this.
 const FIRST_CONTEXT: usize = 1 << 12;
@@ -139,6 +157,18 @@ exported! {
         devices::make_current(context.saturating_sub(FIRST_CONTEXT) as i32)
     }
 
+    fn cuCtxPushCurrent_v2(context: usize) -> Status {
+        devices::push(context.saturating_sub(FIRST_CONTEXT) as i32)
+    }
+
+    fn cuCtxPopCurrent_v2(context: Out<usize>) {
+        context.set(FIRST_CONTEXT + devices::pop() as usize);
+    }
+
+    fn cuDeviceCanAccessPeer(can_access: Out<c_int>) {
+        runtime::cudaDeviceCanAccessPeer(can_access);
+    }
+
     fn cuCtxGetDevice(device: Out<c_int>) -> Status {
         contexts::once_started(|| device.set(devices::current()))
     }
@@ -154,8 +184,32 @@ exported! {
 
 do_nothing![cuCtxSetLimit, cuCtxSynchronize, cuStreamSynchronize, cuDevicePrimaryCtxRelease_v2];
 
+// Streams and events.
+create_handle![cuStreamCreate, cuEventCreate];
+do_nothing![cuStreamDestroy_v2, cuStreamWaitEvent, cuEventRecord, cuEventQuery, cuEventSynchronize, cuEventDestroy_v2];
+
 // Memory.
 exported! {
+    fn cuMemGetInfo_v2(free_bytes: Out<usize>, total_bytes: Out<usize>) {
+        runtime::cudaMemGetInfo(free_bytes, total_bytes);
+    }
+
+    fn cuMemAlloc_v2(address: Out<usize>, bytes: usize) -> Status {
+        runtime::allocate(&address, bytes, Owner::Device(devices::current()))
+    }
+
+    fn cuMemFree_v2(address: usize) {
+        memory().free(address);
+    }
+
+    fn cuMemHostAlloc(address: Out<usize>, bytes: usize) -> Status {
+        runtime::allocate(&address, bytes, Owner::PinnedHost)
+    }
+
+    fn cuMemFreeHost(address: usize) {
+        memory().free(address);
+    }
+
     fn cuMemAddressReserve(address: Out<usize>, bytes: usize) -> Status {
         runtime::allocate(&address, bytes, Owner::Reservation(devices::current()))
     }
@@ -165,7 +219,7 @@ exported! {
     }
 
     fn cuMemCreate(handle: Out<usize>, bytes: usize, properties: In<AllocationProperties>) -> Status {
-        let Some(pages) = memory().create_pages(bytes, properties.first().device) else { return OUT_OF_MEMORY };
+        let Some(pages) = memory().create_pages(bytes, properties.first().location.device) else { return OUT_OF_MEMORY };
         handle.set(pages);
         SUCCESS
     }
@@ -175,7 +229,21 @@ exported! {
     }
 
     fn cuMemUnmap(address: usize, bytes: usize) {
-        memory().discard(address, bytes);
+        memory().unmap(address, bytes);
+    }
+
+    fn cuMemMap(address: usize, _bytes: usize, _offset: usize, handle: usize) {
+        memory().map(address, handle);
+    }
+
+    fn cuMemSetAccess(address: usize, bytes: usize, accesses: In<Access>, count: usize) {
+        for access in accesses.to_vec(count) {
+            memory().grant_access(address, bytes, access.location.device);
+        }
+    }
+
+    fn cuMemGetAccess(flags: Out<u64>, location: In<Location>, address: usize) {
+        flags.set(if memory().has_access(address, location.first().device) { READ_AND_WRITE } else { 0 });
     }
 
     fn cuMemGetAllocationGranularity(bytes: Out<usize>) {
@@ -196,8 +264,6 @@ exported! {
         SUCCESS
     }
 }
-
-do_nothing![cuMemMap, cuMemSetAccess];
 
 // Kernels.
 create_handle![

@@ -30,6 +30,14 @@ struct Block {
 struct PhysicalPages {
     bytes: usize,
     device: i32,
+    /// The handle is one, and each mapping is another. The pages are freed with the last.
+    references: usize,
+}
+
+struct Mapping {
+    handle: usize,
+    /// The devices that may use the pages.
+    accessors: Vec<i32>,
 }
 
 #[derive(Default)]
@@ -46,6 +54,8 @@ pub(crate) struct Memory {
     addresses: Range<usize>,
     blocks: BTreeMap<usize, Block>,
     physical_pages: BTreeMap<usize, PhysicalPages>,
+    /// These are by address.
+    mappings: BTreeMap<usize, Mapping>,
     usage: BTreeMap<i32, DeviceUsage>,
 }
 
@@ -118,7 +128,7 @@ impl Memory {
     }
 
     /// Gives the host back whatever was written to a range of device memory.
-    pub(crate) fn discard(&self, address: usize, bytes: usize) {
+    fn discard(&self, address: usize, bytes: usize) {
         if self.addresses.contains(&address) && bytes <= self.addresses.end - address {
             // SAFETY: The range lies in the reserved addresses, and the program has given it up.
             unsafe { system::discard_pages(address, bytes) };
@@ -131,14 +141,43 @@ impl Memory {
             return None;
         }
         let handle = new_handle();
-        self.physical_pages.insert(handle, PhysicalPages { bytes, device });
+        self.physical_pages.insert(handle, PhysicalPages { bytes, device, references: 1 });
         Some(handle)
     }
 
     pub(crate) fn release_pages(&mut self, handle: usize) {
-        if let Some(pages) = self.physical_pages.remove(&handle) {
+        let Some(pages) = self.physical_pages.get_mut(&handle) else { return };
+        pages.references -= 1;
+        if pages.references == 0 {
             self.usage.entry(pages.device).or_default().used_bytes -= pages.bytes;
+            self.physical_pages.remove(&handle);
         }
+    }
+
+    pub(crate) fn map(&mut self, address: usize, handle: usize) {
+        let Some(pages) = self.physical_pages.get_mut(&handle) else { return };
+        pages.references += 1;
+        self.mappings.insert(address, Mapping { handle, accessors: Vec::new() });
+    }
+
+    pub(crate) fn unmap(&mut self, address: usize, bytes: usize) {
+        self.discard(address, bytes);
+        let unmapped: Vec<_> = self.mappings.extract_if(address..address.saturating_add(bytes), |_, _| true).collect();
+        for (_, mapping) in unmapped {
+            self.release_pages(mapping.handle);
+        }
+    }
+
+    pub(crate) fn grant_access(&mut self, address: usize, bytes: usize, device: i32) {
+        for (_, mapping) in self.mappings.range_mut(address..address.saturating_add(bytes)) {
+            mapping.accessors.push(device);
+        }
+    }
+
+    pub(crate) fn has_access(&self, address: usize, device: i32) -> bool {
+        let Some((start, mapping)) = self.mappings.range(..=address).next_back() else { return false };
+        let bytes = self.physical_pages.get(&mapping.handle).map_or(0, |pages| pages.bytes);
+        address - start < bytes && mapping.accessors.contains(&device)
     }
 
     /// Notes that the program has gone on, so that its next request is not the retry of a refused one.

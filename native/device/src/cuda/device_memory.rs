@@ -60,12 +60,7 @@ impl DeviceMemory {
             mapped.bytes += page_bytes;
         }
 
-        let access = sys::CUmemAccessDesc {
-            location: location(&self.gpu),
-            flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        };
-        // SAFETY: The pages have just been mapped, and there is one descriptor.
-        if let Err(error) = unsafe { call!(cuMemSetAccess(pages.address, pages.bytes as usize, &access, 1)) } {
+        if let Err(error) = self.gpu.gain_access(pages) {
             self.unmap_pages(page_addresses(mapped, page_bytes), page_bytes)?;
             return Err(error);
         }
@@ -209,16 +204,12 @@ fn query_page_bytes(gpu: &Gpu) -> Result<Option<u64>, CudaError> {
     Ok(Some(MIN_PAGE_BYTES.max(granularity as u64)))
 }
 
-fn location(gpu: &Gpu) -> sys::CUmemLocation {
-    sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: gpu.device }
-}
-
 /// Describes ordinary memory on this GPU, which is neither compressed nor shared with other processes.
 fn allocation_properties(gpu: &Gpu) -> sys::CUmemAllocationProp {
     sys::CUmemAllocationProp {
         type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-        location: location(gpu),
+        location: gpu.location(),
         win32HandleMetaData: std::ptr::null_mut(),
         allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
             compressionType: 0,

@@ -3,7 +3,7 @@
 use super::CudaError;
 use super::driver::{self, call};
 use super::{DeviceMemory, PinnedMemory};
-use crate::alloc::{DeviceError, Policy, Pool, PoolAllocator, Stream};
+use crate::alloc::{DeviceError, Policy, Pool, PoolAllocator, Region, Stream};
 use cudarc::driver::{result, sys};
 use std::collections::HashMap;
 use std::ptr::null_mut;
@@ -133,6 +133,48 @@ impl Gpu {
         unsafe { call!(cuCtxPushCurrent_v2(self.context as sys::CUcontext)) }?;
         let _guard = ContextGuard;
         work()
+    }
+
+    /// Waits for the work of every stream.
+    #[doc(hidden)]
+    pub fn synchronize(&self) -> Result<(), CudaError> {
+        // SAFETY: The context is current.
+        self.in_context(|| unsafe { call!(cuCtxSynchronize()) })
+    }
+
+    /// Whether the stream's work goes into a CUDA graph instead of being run.
+    #[doc(hidden)]
+    pub fn is_capturing(&self, stream: Stream) -> Result<bool, DeviceError> {
+        let stream = self.raw_stream(stream)?;
+        let not_capturing = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = not_capturing;
+        // SAFETY: The context is current, the stream belongs to it, and the pointer is to a local.
+        self.in_context(|| unsafe { call!(cuStreamIsCapturing(stream, &mut status)) })?;
+        Ok(status != not_capturing)
+    }
+
+    /// Whether this GPU's kernels can be given access to the memory of `owner`.
+    #[doc(hidden)]
+    pub fn can_access(&self, owner: &Self) -> Result<bool, CudaError> {
+        let mut can_access = 0;
+        // SAFETY: The pointer is to a local.
+        unsafe { call!(cuDeviceCanAccessPeer(&mut can_access, self.device, owner.device)) }?;
+        Ok(can_access != 0)
+    }
+
+    /// Lets this GPU read and write mapped pages, which may be another GPU's. Others keep the access that they have.
+    #[doc(hidden)]
+    pub fn gain_access(&self, pages: Region) -> Result<(), CudaError> {
+        let access = sys::CUmemAccessDesc {
+            location: self.location(),
+            flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+        // SAFETY: There is one descriptor, and the driver refuses addresses that are not mapped.
+        self.in_context(|| unsafe { call!(cuMemSetAccess(pages.address, pages.bytes as usize, &access, 1)) })
+    }
+
+    pub(super) fn location(&self) -> sys::CUmemLocation {
+        sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: self.device }
     }
 
     /// Makes `later` wait for the work that is queued on `earlier` now.

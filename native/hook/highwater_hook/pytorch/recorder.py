@@ -113,7 +113,7 @@ class PytorchRecorder:
     def watch_gpus(self) -> None:
         on_out_of_memory = self.session.guarded(self.on_out_of_memory)
         if self.allocator_library:
-            plugin.install(self.session, self.allocator_library, on_out_of_memory)
+            plugin.install(self.session, self.allocator_library, self.tracker, on_out_of_memory)
 
         def on_cuda_initialized() -> None:
             self.needs_device_sample = True
@@ -262,7 +262,7 @@ class PytorchRecorder:
             self.label_thoroughly()
 
         # The tracker sees every gradient. A block that it does not see is one only if its own step's label says so.
-        are_gradients_tracked = self.tracker is not None and not self.allocator_library
+        are_gradients_tracked = self.tracker is not None
         labels = []
         if is_early or self.labelling.is_due() or (window is not None and self.tracker is None):
             with self.labelling.timed():

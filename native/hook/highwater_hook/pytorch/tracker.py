@@ -122,6 +122,7 @@ class Tracker:
             *(ctypes.c_int8, ctypes.c_size_t, ctypes.c_uint64),
             *(ctypes.c_void_p, ctypes.c_size_t),
         )
+        library.highwater_memory_replacement.restype = ctypes.c_void_p
         library.highwater_open_window.argtypes = (ctypes.c_uint64, ctypes.c_uint64)
 
     def check_stack(self, settings: TrackerSettings) -> None:
@@ -139,6 +140,11 @@ class Tracker:
             self.stop()
             raise TrackerUnavailable("this build of PyTorch is not supported")
         self.restart()
+
+    def memory_replacement(self, symbol: bytes) -> int | None:
+        """The address of the function through which the tracker hears of PyTorch's calls to this one."""
+        address: int | None = self.library.highwater_memory_replacement(symbol)
+        return address
 
     def stop(self) -> None:
         self.library.highwater_stop()

@@ -62,3 +62,10 @@ pub(crate) fn install() {
         }
     }
 }
+
+/// The function that takes the place of one by which PyTorch's allocators report to its profiler.
+pub(crate) fn memory_replacement(symbol: &CStr) -> Option<*const ()> {
+    let redirection = memory::redirections().into_iter().find(|redirection| redirection.symbol == symbol)?;
+    let is_installed = redirection.original.load(std::sync::atomic::Ordering::SeqCst) != 0;
+    if is_installed { Some(redirection.replacement) } else { None }
+}
