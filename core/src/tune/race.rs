@@ -3,15 +3,19 @@
 //! All the runners that are still in the race have run in the same rounds, so a drift in the machine's speed affects
 //! them alike. The arithmetic is on the logarithms of times, so a difference is a ratio: 0.02 means about 2%.
 
-use super::statistics::{interquartile_mean, mean_without_spikes, noise_of};
+use super::statistics::{interquartile_mean, mean_without_spikes, noise_of, without_stalls};
 use super::{Bench, Measurement};
 
 /// A runner that could beat the leader only by less than this is not worth more runs.
 const INDIFFERENCE: f64 = 0.02;
 /// A runner leaves when it is this many standard errors away from beating the leader by `INDIFFERENCE`.
 const CONFIDENCE_STANDARD_ERRORS: f64 = 3.7;
-/// One round says nothing about the noise, so only a runner that is this many times slower leaves after it.
+/// A runner that is this many times slower, even without the longest stall, has lost beyond doubt.
 const HOPELESS_SLOWDOWN: f64 = 4.0;
+/// A busy machine's scheduler is taken to hold a run up for no longer than this.
+const LONGEST_STALL_NS: f64 = 200e6;
+/// No other runner leaves until the chance that all its runs were stalled is below this.
+const ALL_STALLED_CHANCE: f64 = 0.001;
 /// The winner's time is cached, and later compared with new candidates, so it must rest on several runs.
 const MIN_ROUNDS: usize = 4;
 /// A race that is still close after this many rounds goes to its leader.
@@ -23,6 +27,8 @@ struct Runner {
     has_scratch: bool,
     /// The logarithm of its time in each round.
     log_times: Vec<f64>,
+    /// The same, without the runs that were plainly stalled.
+    clean_log_times: Vec<f64>,
 }
 
 /// A runner's score after a round. A lower score is faster.
@@ -30,6 +36,7 @@ struct Standing {
     candidate: usize,
     has_scratch: bool,
     log_time: f64,
+    clean_runs: usize,
 }
 
 /// A runner that has left the race, and by how much it then trailed the one that beat it.
@@ -39,24 +46,65 @@ struct Elimination {
     log_gap: f64,
 }
 
+/// By how much a runner must trail to lose in this round.
+#[derive(Clone, Copy)]
+enum Strictness {
+    BeyondDoubt,
+    BeyondNoise,
+    /// The race must end.
+    AnyGap,
+}
+
+/// How often runs were stalled. A runner's fastest run is left out, since there is nothing to tell that one by.
+#[derive(Clone, Copy, Default)]
+struct StallCount {
+    stalled: usize,
+    runs: usize,
+}
+
+impl StallCount {
+    fn with(mut self, runners: &[Runner]) -> Self {
+        for runner in runners {
+            self.stalled += runner.log_times.len() - runner.clean_log_times.len();
+            self.runs += runner.log_times.len() - 1;
+        }
+        self
+    }
+
+    /// The chance that a run is stalled, by Laplace's rule of succession.
+    fn chance(self) -> f64 {
+        (self.stalled + 1) as f64 / (self.runs + 2) as f64
+    }
+}
+
 /// Times the `entrants`, which have had their cold run. The race ends early once the runs add up to `budget_ns`.
 pub(super) fn race(candidates: &mut [Measurement], entrants: &[usize], budget_ns: u64, bench: &mut dyn Bench) {
     let mut runners = Vec::new();
     for &candidate in entrants {
         let has_scratch = candidates[candidate].scratch_bytes > 0;
-        runners.push(Runner { candidate, has_scratch, log_times: Vec::new() });
+        runners.push(Runner { candidate, has_scratch, log_times: Vec::new(), clean_log_times: Vec::new() });
     }
 
     let mut eliminations = Vec::new();
     let mut spent_ns = 0u64;
+    let mut stalls = StallCount::default();
     for round in 1..=MAX_ROUNDS {
         // Each run leaves its data in the caches for the next, so the order changes in every round.
         runners.reverse();
         spent_ns = spent_ns.saturating_add(run_round(&mut runners, candidates, bench));
+        let could_all_be_stalls = stalls.with(&runners).chance().powi(round as i32) > ALL_STALLED_CHANCE;
         if runners.len() > 1 {
-            let must_end = round == MAX_ROUNDS || (round >= MIN_ROUNDS && spent_ns >= budget_ns);
-            let losers = find_losers(&runners, round, must_end);
-            runners.retain(|runner| losers.iter().all(|elimination| elimination.loser != runner.candidate));
+            let is_over_budget = round >= MIN_ROUNDS && spent_ns >= budget_ns && !could_all_be_stalls;
+            let strictness = if round == MAX_ROUNDS || is_over_budget {
+                Strictness::AnyGap
+            } else if could_all_be_stalls {
+                Strictness::BeyondDoubt
+            } else {
+                Strictness::BeyondNoise
+            };
+            let losers = find_losers(&runners, strictness);
+            let has_lost = |runner: &mut Runner| losers.iter().any(|elimination| elimination.loser == runner.candidate);
+            stalls = stalls.with(&runners.extract_if(.., has_lost).collect::<Vec<_>>());
             eliminations.extend(losers);
         }
         if runners.len() <= 1 && round >= MIN_ROUNDS {
@@ -81,8 +129,9 @@ fn run_round(runners: &mut Vec<Runner>, candidates: &mut [Measurement], bench: &
             Ok(time_ns) => {
                 round_ns = round_ns.saturating_add(time_ns);
                 runner.log_times.push((time_ns.max(1) as f64).ln());
+                runner.clean_log_times = without_stalls(&runner.log_times);
                 measurement.runs += 1;
-                measurement.time_ns = Some(interquartile_mean(&runner.log_times).exp().round() as u64);
+                measurement.time_ns = Some(interquartile_mean(&runner.clean_log_times).exp().round() as u64);
                 runners.push(runner);
             }
             Err(failure) => measurement.fail(failure),
@@ -91,14 +140,18 @@ fn run_round(runners: &mut Vec<Runner>, candidates: &mut [Measurement], bench: &
     round_ns
 }
 
-/// The runners that have clearly lost after this many rounds. If the race `must_end`, that is all but the leader.
-fn find_losers(runners: &[Runner], rounds: usize, must_end: bool) -> Vec<Elimination> {
-    let noise = noise_of(runners.iter().map(|runner| runner.log_times.as_slice()));
+/// The runners that have lost in this round.
+fn find_losers(runners: &[Runner], strictness: Strictness) -> Vec<Elimination> {
+    let noise = noise_of(runners.iter().map(|runner| runner.clean_log_times.as_slice()));
     let standings = rank(runners, noise);
-    let losing_gap = losing_gap(rounds, noise);
     let judge = |standing: &Standing, rival: &Standing| {
         let log_gap = standing.log_time - rival.log_time;
-        let has_lost = must_end || log_gap > losing_gap;
+        let is_hopeless = standing.log_time.exp() - LONGEST_STALL_NS > HOPELESS_SLOWDOWN * rival.log_time.exp();
+        let has_lost = match strictness {
+            Strictness::BeyondDoubt => is_hopeless,
+            Strictness::BeyondNoise => is_hopeless || log_gap > losing_gap(standing, rival, noise),
+            Strictness::AnyGap => true,
+        };
         if has_lost { Some(Elimination { loser: standing.candidate, winner: rival.candidate, log_gap }) } else { None }
     };
 
@@ -127,19 +180,17 @@ fn find_losers(runners: &[Runner], rounds: usize, must_end: bool) -> Vec<Elimina
 fn rank(runners: &[Runner], noise: f64) -> Vec<Standing> {
     let mut standings = Vec::new();
     for runner in runners {
-        let log_time = mean_without_spikes(&runner.log_times, noise);
-        standings.push(Standing { candidate: runner.candidate, has_scratch: runner.has_scratch, log_time });
+        let log_time = mean_without_spikes(&runner.clean_log_times, noise);
+        let clean_runs = runner.clean_log_times.len();
+        standings.push(Standing { candidate: runner.candidate, has_scratch: runner.has_scratch, log_time, clean_runs });
     }
     standings.sort_by(|a, b| a.log_time.total_cmp(&b.log_time));
     standings
 }
 
 /// A runner has lost if it trails another by more than this.
-fn losing_gap(rounds: usize, noise: f64) -> f64 {
-    if rounds == 1 {
-        return HOPELESS_SLOWDOWN.ln();
-    }
-    // A gap is the difference of two means, so it has twice the variance of one.
-    let standard_error = noise * (2.0 / rounds as f64).sqrt();
+fn losing_gap(standing: &Standing, rival: &Standing, noise: f64) -> f64 {
+    // A gap is the difference of two means, so their variances add up.
+    let standard_error = noise * (1.0 / standing.clean_runs as f64 + 1.0 / rival.clean_runs as f64).sqrt();
     CONFIDENCE_STANDARD_ERRORS * standard_error - INDIFFERENCE
 }

@@ -10,6 +10,13 @@ const DIFFERENCE_TO_DEVIATION: f64 = 1.02;
 const NEIGHBOUR_ROUNDS: usize = 3;
 /// A run may be this many standard deviations slower than the faster of those, and any more is taken for a spike.
 const SPIKE_DEVIATIONS: f64 = 1.5;
+/// A run that takes this many times as long as a candidate's fastest one was stalled, and says nothing of its speed.
+const STALL_SLOWDOWN: f64 = 1.5;
+
+pub(super) fn without_stalls(log_times: &[f64]) -> Vec<f64> {
+    let fastest = log_times.iter().copied().fold(f64::INFINITY, f64::min);
+    log_times.iter().copied().filter(|log_time| log_time - fastest < STALL_SLOWDOWN.ln()).collect()
+}
 
 /// The standard deviation of one run, from the differences between the successive runs in each series.
 pub(super) fn noise_of<'a>(all_series: impl Iterator<Item = &'a [f64]>) -> f64 {

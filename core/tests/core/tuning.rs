@@ -246,14 +246,18 @@ fn both_methods_choose_the_fastest_and_the_fastest_without_scratch() {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
-fn candidates_take_turns_and_clear_losers_leave_early() {
-    let ObservedTuning { tuning, run_order } =
-        tune(&mut Tuner::default(), &[kernel("a", 0, 1_000), kernel("b", 0, 1_030), kernel("hopeless", 0, 50_000)])
-            .unwrap();
-    assert_eq!(run_order[..10], [0, 1, 2, 2, 1, 0, 0, 1, 1, 0]);
+fn candidates_take_turns_and_only_a_loser_beyond_doubt_leaves_after_one_run() {
+    let kernels = [
+        kernel("a", 0, 1_000),
+        kernel("b", 0, 1_030),
+        kernel("slow", 0, 8_000_000),
+        kernel("hopeless", 0, 300_000_000),
+    ];
+    let ObservedTuning { tuning, run_order } = tune(&mut Tuner::default(), &kernels).unwrap();
+    assert_eq!(run_order[..14], [0, 1, 2, 3, 3, 2, 1, 0, 0, 1, 2, 2, 1, 0]);
     let results: Vec<_> =
         tuning.candidates.iter().map(|candidate| (candidate.time_ns.unwrap(), candidate.runs)).collect();
-    assert_eq!(results, [(1_000, 4), (1_030, 4), (50_000, 1)]);
+    assert_eq!(results, [(1_000, 4), (1_030, 4), (8_000_000, 4), (300_000_000, 1)]);
 }
 
 #[wasm_bindgen_test(unsupported = test)]

@@ -21,6 +21,8 @@ const DRIFT_STEP: f64 = 0.005;
 const SPIKE_PROBABILITY: f64 = 0.1;
 const MIN_SPIKE: f64 = 0.05;
 const SPIKE_SHAPE: f64 = 1.5;
+/// On a busy machine, the scheduler holds a run up for this long, which is 10 to 300 times the best candidate's time.
+const STALL_NS: Range<f64> = 1e6..30e6;
 /// Once voting takes this many times racing's runs, there is no need to try a higher threshold.
 const MAX_VOTING_COST: f64 = 10.0;
 
@@ -30,13 +32,15 @@ struct NoisyMachine {
     slowdowns: Vec<f64>,
     /// The standard deviation of the logarithm of a run's time.
     jitter: f64,
+    /// The share of the runs that are stalled.
+    stall_probability: f64,
     /// The logarithm of how slow the machine is just now.
     drift: f64,
     runs: u64,
 }
 
 impl NoisyMachine {
-    fn new(seed: u64, jitter: f64) -> Self {
+    fn new(seed: u64, jitter: f64, stall_probability: f64) -> Self {
         let mut random = Random(seed);
         let mut slowdowns = Vec::new();
         for range in SLOWDOWN_RANGES {
@@ -46,7 +50,7 @@ impl NoisyMachine {
         for position in 1..slowdowns.len() {
             slowdowns.swap(position, random.index(position + 1));
         }
-        Self { random, slowdowns, jitter, drift: 0.0, runs: 0 }
+        Self { random, slowdowns, jitter, stall_probability, drift: 0.0, runs: 0 }
     }
 }
 
@@ -78,25 +82,32 @@ impl Bench for NoisyMachine {
             spike = MIN_SPIKE * uniform(random).powf(-1.0 / SPIKE_SHAPE);
         }
         let noise = (self.drift + self.jitter * normal(random)).exp();
-        Ok((BEST_TIME_NS * self.slowdowns[candidate] * noise * (1.0 + spike)) as u64)
+        let mut stall_ns = 0.0;
+        if uniform(random) <= self.stall_probability {
+            stall_ns = STALL_NS.start + (STALL_NS.end - STALL_NS.start) * uniform(random);
+        }
+        Ok((BEST_TIME_NS * self.slowdowns[candidate] * noise * (1.0 + spike) + stall_ns) as u64)
     }
 }
 
 struct MethodScore {
     /// The share of trials whose choice was right.
     accuracy: f64,
+    /// The chosen candidates' true time, as a multiple of the best ones'.
+    mean_slowdown: f64,
     /// This includes the cold runs.
     mean_runs: f64,
 }
 
-fn score(method: Method, jitter: f64) -> MethodScore {
+fn score(method: Method, jitter: f64, stall_probability: f64) -> MethodScore {
     // With no scratch, voting has only one winner to agree on, which favours it.
     let candidates: Vec<_> =
         (0..SLOWDOWN_RANGES.len()).map(|index| Measurement::untried(index.to_string(), 0)).collect();
     let mut right_choices = 0;
+    let mut slowdowns = 0.0;
     let mut runs = 0;
     for seed in FIRST_SEED..FIRST_SEED + TRIALS {
-        let mut machine = NoisyMachine::new(seed, jitter);
+        let mut machine = NoisyMachine::new(seed, jitter, stall_probability);
         let mut tuner = Tuner::default();
         tuner.method = method;
         let tuning = tuner.tune(&Problem::default(), &candidates, &mut machine).unwrap();
@@ -104,9 +115,14 @@ fn score(method: Method, jitter: f64) -> MethodScore {
         if machine.slowdowns[chosen] <= MAX_RIGHT_SLOWDOWN {
             right_choices += 1;
         }
+        slowdowns += machine.slowdowns[chosen];
         runs += machine.runs;
     }
-    MethodScore { accuracy: f64::from(right_choices) / TRIALS as f64, mean_runs: runs as f64 / TRIALS as f64 }
+    MethodScore {
+        accuracy: f64::from(right_choices) / TRIALS as f64,
+        mean_slowdown: slowdowns / TRIALS as f64,
+        mean_runs: runs as f64 / TRIALS as f64,
+    }
 }
 
 #[derive(Debug)]
@@ -118,10 +134,10 @@ struct RacingResult {
 
 /// Raises voting's threshold until it is as accurate as racing.
 fn compare_with_voting(jitter: f64) -> RacingResult {
-    let racing = score(Method::Race, jitter);
+    let racing = score(Method::Race, jitter, 0.0);
     let mut threshold = 1;
     loop {
-        let voting = score(Method::Vote(VotingRule::new(threshold, 10)), jitter);
+        let voting = score(Method::Vote(VotingRule::new(threshold, 10)), jitter, 0.0);
         if voting.accuracy >= racing.accuracy || voting.mean_runs > MAX_VOTING_COST * racing.mean_runs {
             println!(
                 "jitter {jitter}: racing {:.4} in {:.0} runs; threshold {threshold}: {:.4} in {:.0}",
@@ -147,4 +163,13 @@ fn racing_stays_ahead_with_less_noise_and_with_more() {
     assert!(quiet.accuracy >= 0.99 && quiet.share_of_runs < 1.0, "{quiet:?}");
     let loud = compare_with_voting(0.05);
     assert!(loud.accuracy >= 0.95 && loud.share_of_runs <= 0.5, "{loud:?}");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn stalls_of_many_milliseconds_cost_racing_runs_and_not_accuracy() {
+    for (stall_probability, least_accuracy) in [(0.05, 0.99), (0.2, 0.99), (0.5, 0.9)] {
+        let MethodScore { accuracy, mean_slowdown, mean_runs } = score(Method::Race, 0.02, stall_probability);
+        println!("stalls {stall_probability}: racing {accuracy:.4} in {mean_runs:.0} runs, at {mean_slowdown:.4}");
+        assert!(accuracy >= least_accuracy && mean_slowdown < 1.01, "{stall_probability}: {accuracy}, {mean_slowdown}");
+    }
 }
