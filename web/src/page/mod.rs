@@ -41,6 +41,14 @@ use open_recordings::OpenRecordings;
 use url_state::Navigator;
 use web_sys::DragEvent;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Page {
+    Welcome,
+    Job,
+    Predict,
+}
+
 /// Replaces the start-up notice with the viewer.
 pub fn show(host: Host) {
     host.install();

@@ -29,6 +29,13 @@ pub(super) enum HeatMetric {
 pub(super) struct UrlState {
     /// The position of the recording that is shown.
     pub(super) file: Option<usize>,
+    /// Tells the recording apart from another that has taken its position since the link was made.
+    #[serde(rename = "name")]
+    pub(super) recording_name: Option<String>,
+    /// A page that is about no single recording.
+    pub(super) page: Option<super::Page>,
+    /// The size at which each recording was made, for a prediction.
+    pub(super) sizes: Option<String>,
     #[serde(rename = "view")]
     pub(super) tab: Option<Tab>,
     pub(super) device: Option<usize>,

@@ -2,30 +2,30 @@
 //!
 //! The questions come from an address that anyone may have edited, so one about nothing gets `None`.
 
-use super::{DiffQuestion, OpenRecording};
+mod answers;
+
+use super::OpenRecording;
 use crate::Recording;
 use crate::analysis::origins::DeviceAnalysis;
 use crate::analysis::time::{self, calls::TimedCalls, roofline::recorded_card};
 use crate::cards::Card;
-use crate::diff::Tally;
 use crate::plan::Plan;
 use crate::report::Moment;
 use crate::tune::Tuning;
 use crate::view::bands::Bands;
 use crate::view::call_rates::CallRates;
-use crate::view::changes::Comparison;
 use crate::view::chart::ChartSeries;
 use crate::view::graph::GraphView;
 use crate::view::lanes::{Lanes, Waits};
 use crate::view::speed::MAX_OP_SHAPES;
-use crate::view::what_if::WatchedReplay;
 use crate::view::window::last_event;
 use crate::view::{
-    AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview,
-    OverviewOptions, PlanBars, ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table,
-    ViewOptions, WaitMarks, Window, op_costs, sentences,
+    AddressPicture, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview, OverviewOptions,
+    PlanBars, ReplayChoice, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks, Window,
+    op_costs, sentences,
 };
-use std::cell::{OnceCell, Ref, RefCell};
+use answers::KeptReplay;
+use std::cell::{OnceCell, RefCell};
 
 const GROUPING_COUNT: usize = 4;
 
@@ -45,12 +45,6 @@ struct DeviceViews {
     series: OnceCell<ChartSeries>,
     bands_by_grouping: [OnceCell<Bands>; GROUPING_COUNT],
     graph: OnceCell<Option<GraphView>>,
-}
-
-struct KeptReplay {
-    device: usize,
-    choice: ReplayChoice,
-    result: Result<WatchedReplay, String>,
 }
 
 impl Explorer {
@@ -240,48 +234,5 @@ impl Explorer {
             detail.focus.ancestors = view.ancestors(item);
         }
         Some(detail)
-    }
-
-    // What if.
-
-    pub fn recorded_choice(&self, device: usize) -> Option<ReplayChoice> {
-        let history = self.recording().memory.get(device)?;
-        Some(ReplayChoice::recorded(self.recording(), history))
-    }
-
-    fn replay(&self, device: usize, choice: ReplayChoice) -> Ref<'_, Result<WatchedReplay, String>> {
-        let is_kept =
-            self.last_replay.borrow().as_ref().is_some_and(|kept| kept.device == device && kept.choice == choice);
-        if !is_kept {
-            let result = choice.replay(self.open.analysis(), device);
-            self.last_replay.replace(Some(KeptReplay { device, choice, result }));
-        }
-        Ref::map(self.last_replay.borrow(), |kept| &kept.as_ref().expect("a replay is kept by now").result)
-    }
-
-    pub fn verdict(&self, device: usize, choice: ReplayChoice) -> Result<ReplayVerdict, String> {
-        match &*self.replay(device, choice) {
-            Ok(replay) => Ok(replay.verdict.clone()),
-            Err(reason) => Err(reason.clone()),
-        }
-    }
-
-    /// What would make the recording fit. Returns `None` unless `capacity` is a size.
-    pub fn advice(&self, device: usize, capacity: String) -> Option<Advice> {
-        let name = &self.recording().memory.get(device)?.device;
-        let capacity_bytes = crate::units::parse_capacity(capacity.trim()).ok()?;
-        let fit = self.open.fit(Some(name), Some(capacity_bytes)).ok()?;
-        Some(Advice::of(&fit, &capacity))
-    }
-
-    // Comparing. The page asks the new recording for its tally, and gives that to the old one.
-
-    pub fn tally(&self, device: Option<String>) -> Result<Tally, String> {
-        Ok(self.open.tally(&DiffQuestion { device, max_growth: None })?)
-    }
-
-    pub fn compare_to(&self, device: Option<String>, new: Box<Tally>) -> Result<Comparison, String> {
-        let answer = self.open.diff_to(&new, &DiffQuestion { device, max_growth: None })?;
-        Ok(Comparison::of(&answer.diff))
     }
 }
