@@ -72,7 +72,7 @@ def policy_hash(inline_text: str) -> str:
 def write_single_page() -> None:
     """Writes the start of the page of `view -o`. Its script and styles are inline, and it may load nothing else."""
     script = read_text(DIST / "start.js")
-    style = read_text(DIST / "style.css")
+    style = read_text(DIST / "style.css") + read_text(DIST / "pages.css")
     icon = read_text(DIST / "icon.svg")
     page = read_text(DIST / "index.html")
 
@@ -80,8 +80,10 @@ def write_single_page() -> None:
     replacements = {
         "default-src 'self'": offline_policy,
         "script-src 'self'": f"script-src blob: {policy_hash(script)}",
+        "worker-src 'self'": "worker-src",
         'href="icon.svg"': f'href="data:image/svg+xml,{urllib.parse.quote(icon)}"',
         '<link rel="stylesheet" href="style.css" />': f"<style>{style}</style>",
+        '<link rel="stylesheet" href="pages.css" />': "",
         '<script type="module" src="start.js">': f'<script type="module">{script}',
         # The command appends the rest of the page, and HTML needs neither of these closing tags.
         "</body>": "",

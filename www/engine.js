@@ -8,6 +8,7 @@
 
 const EXHAUSTED =
   "the reader stopped, perhaps because the file needs more memory than a browser gives. `highwater report` has no such limit.";
+const NOT_STARTED = "the reader could not be loaded. Check that the site that serves the viewer still answers.";
 
 /**
  * @param {(name: string) => Promise<string>} addressOf Tells where one of the site's files is.
@@ -41,7 +42,8 @@ export class Engine {
       };
       worker.onerror = (event) => {
         event.preventDefault();
-        this.close(new Error(EXHAUSTED));
+        // A script that cannot be fetched gives a plain event, and a failure while it runs an ErrorEvent.
+        this.close(new Error(event instanceof ErrorEvent ? EXHAUSTED : NOT_STARTED));
       };
       worker.postMessage(module);
       return worker;

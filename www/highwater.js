@@ -2,8 +2,66 @@
 
 import { Engine, loadProgram } from "./engine.js";
 
+/**
+ * @typedef {object} Source What a recording is read from.
+ * @property {File[]} files
+ * @property {Record<string, number>} dims
+ */
+
 /** @type {ReturnType<typeof loadProgram> | undefined} */
 let program;
+
+/**
+ * What `job` and `predict` need of an open recording, which is no part of its interface.
+ * @type {WeakMap<Recording, {engine: Engine, source: Source}>}
+ */
+const internals = new WeakMap();
+
+/** @returns {Engine} */
+function startEngine() {
+  program ??= loadProgram(async (name) => new URL(name, import.meta.url).href);
+  return new Engine(program);
+}
+
+/**
+ * @template T
+ * @param {AbortSignal | undefined} signal
+ * @param {(engine: Engine) => Promise<T>} work Runs on a new engine, which is closed afterwards.
+ * @returns {Promise<T>}
+ */
+async function withEngine(signal, work) {
+  signal?.throwIfAborted();
+  const engine = startEngine();
+  const cancel = () => engine.close(signal?.reason);
+  signal?.addEventListener("abort", cancel);
+  try {
+    return await work(engine);
+  } finally {
+    signal?.removeEventListener("abort", cancel);
+    engine.close();
+  }
+}
+
+/**
+ * @param {string} caller
+ * @param {unknown} files
+ * @returns {File[]}
+ */
+function listOfFiles(caller, files) {
+  const list = [files].flat();
+  if (!list.every((file) => file instanceof File)) throw new TypeError(`${caller} takes a File, or an array of them`);
+  return list;
+}
+
+/**
+ * @param {Engine} engine
+ * @param {"open" | "add_sample"} method
+ * @param {Source} source
+ */
+async function readOneRecording(engine, method, { files, dims }) {
+  const names = /** @type {string[]} */ (await engine.call(method, [files, dims, 0]));
+  if (names.length !== 1) throw new Error(`these files make ${names.length} recordings; open each on its own`);
+}
 
 /**
  * Reads a recording in a worker of its own.
@@ -17,23 +75,70 @@ let program;
  */
 export async function open(files, { dims = {}, onProgress = () => {}, signal } = {}) {
   signal?.throwIfAborted();
-  const list = [files].flat();
-  if (!list.every((file) => file instanceof File)) throw new TypeError("open takes a File, or an array of them");
-  program ??= loadProgram(async (name) => new URL(name, import.meta.url).href);
-  const engine = new Engine(program);
+  const source = { files: listOfFiles("open", files), dims };
+  const engine = startEngine();
   const cancel = () => engine.close(signal?.reason);
   engine.onProgress = onProgress;
   signal?.addEventListener("abort", cancel);
   try {
-    const names = /** @type {string[]} */ (await engine.call("open", [list, dims, 0]));
-    if (names.length !== 1) throw new Error(`these files make ${names.length} recordings; open each on its own`);
-    return new Recording(engine);
+    await readOneRecording(engine, "open", source);
+    const recording = new Recording(engine);
+    internals.set(recording, { engine, source });
+    return recording;
   } catch (error) {
     engine.close();
     throw error;
   } finally {
     signal?.removeEventListener("abort", cancel);
   }
+}
+
+/**
+ * Compares the ranks of a job. Files are read one rank at a time and not kept, so there may be any number.
+ *
+ * @param {Iterable<Recording | File | File[]>} ranks
+ * @param {{signal?: AbortSignal}} [options]
+ * @returns {Promise<object | null>} The `job` of `highwater report --json`, which is null for fewer than two ranks.
+ */
+export async function job(ranks, { signal } = {}) {
+  /** @type {unknown[]} */
+  const parts = [];
+  for (const rank of ranks) parts.push(await jobPartOf(rank, signal));
+  return /** @type {object | null} */ (await withEngine(signal, (engine) => engine.call("job", [parts])));
+}
+
+/**
+ * @param {Recording | File | File[]} rank
+ * @param {AbortSignal | undefined} signal
+ * @returns {Promise<unknown>}
+ */
+async function jobPartOf(rank, signal) {
+  const known = rank instanceof Recording ? internals.get(rank) : undefined;
+  if (known) return known.engine.call("job_part", []);
+  return withEngine(signal, async (engine) => {
+    await readOneRecording(engine, "open", { files: listOfFiles("job", rank), dims: {} });
+    return engine.call("job_part", []);
+  });
+}
+
+/**
+ * Predicts the peak at a batch size, or the largest batch that fits in a capacity. One worker must hold all the
+ * samples, so an open recording's files are read again.
+ *
+ * @param {Record<number, Recording | File | File[]>} samples Each recording under the batch size that it was made with.
+ * @param {{batch?: number, capacity?: string | number, device?: string, signal?: AbortSignal}} [options]
+ * @returns {Promise<object>}
+ */
+export async function predict(samples, { batch, capacity, device, signal } = {}) {
+  const sizes = Object.keys(samples);
+  const options = { sizes, batch: batch?.toString(), capacity: capacity?.toString(), device: device?.toString() };
+  return withEngine(signal, async (engine) => {
+    for (const sample of Object.values(samples)) {
+      const known = sample instanceof Recording ? internals.get(sample) : undefined;
+      await readOneRecording(engine, "add_sample", known?.source ?? { files: listOfFiles("predict", sample), dims: {} });
+    }
+    return /** @type {object} */ (await engine.call("predict", [options]));
+  });
 }
 
 class Recording {
@@ -55,6 +160,14 @@ class Recording {
    */
   fit({ capacity, device } = {}) {
     return this.#ask("fit", [{ capacity: capacity?.toString(), device: device?.toString() }]);
+  }
+
+  /**
+   * @param {{allocator?: string, conf?: string, capacity?: string | number, device?: string}} [options]
+   * @returns {Promise<object>} The same requests through another allocator: "highwater", "pytorch" or "bfc".
+   */
+  replay({ allocator, conf, capacity, device } = {}) {
+    return this.#ask("replay", [{ allocator, conf, capacity: capacity?.toString(), device: device?.toString() }]);
   }
 
   /**

@@ -4,6 +4,7 @@ use highwater_core::diff::Tally;
 use highwater_core::facade::Explorer;
 use highwater_core::tune::Tuning;
 use highwater_core::view::changes::Comparison;
+use highwater_core::view::prediction::PredictionSummary;
 use highwater_core::view::{
     AddressPicture, Advice, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Outline, Overview, PlanBars,
     ReplayChoice, ReplayVerdict, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks,
@@ -59,10 +60,36 @@ questions! {
     detail(device: usize, selection: Option<Selection>) -> Detail;
     recorded_choice(device: usize) -> ReplayChoice;
     verdict(device: usize, choice: ReplayChoice) -> Result<ReplayVerdict, String>;
-    advice(device: usize, capacity: String) -> Advice;
+    advice(device: usize, capacity: String) -> Result<Advice, String>;
     tunings() -> Vec<Tuning>;
     tally(device: Option<String>) -> Result<Tally, String>;
     compare_to(device: Option<String>, new: Box<Tally>) -> Result<Comparison, String>;
+}
+
+/// What is kept of a recording that was read only to learn what it is.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SurveyedRecording {
+    pub(crate) name: String,
+    pub(crate) rank: Option<u32>,
+    /// Only a worker decodes this.
+    pub(crate) job_part: Vec<u8>,
+}
+
+/// The flags of `highwater predict`, as text. `www/highwater.js` sends them too.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PredictOptions {
+    /// The batch size of each sample, in the order in which they were added.
+    pub(crate) sizes: Vec<String>,
+    pub(crate) batch: Option<String>,
+    pub(crate) capacity: Option<String>,
+    pub(crate) device: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PredictReply {
+    pub(crate) answer: Result<PredictionSummary, String>,
+    /// The devices that the samples have.
+    pub(crate) devices: Vec<String>,
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {

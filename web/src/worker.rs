@@ -1,19 +1,17 @@
 //! Reads one recording off the page's thread, and answers the questions of the page and of `highwater.js` about it.
 
-use crate::file_reading::FileStream;
+use crate::file_reading::{self, FileStream};
 use crate::js_values::{from_js, to_js};
 use crate::questions::{answer, decode, encode};
-use highwater_core::facade::{self, DiffQuestion, Explorer, OpenRecording, ReportAnswer};
+use highwater_core::alloc::Policy;
+use highwater_core::facade::{self, DiffQuestion, Explorer, OpenRecording, ReplayQuestion, ReportAnswer};
 use highwater_core::import;
 use highwater_core::units::parse_capacity;
+use highwater_core::view::replays;
 use js_sys::Function;
 use serde::Deserialize;
-use std::io::BufReader;
 use wasm_bindgen::JsValue;
 use web_sys::File;
-
-/// Each read of a file is a round trip to the browser's main process, so reads are large.
-const READ_BYTES: usize = 8 << 20;
 
 /// The options of the methods in `www/highwater.js`.
 #[derive(Deserialize)]
@@ -22,12 +20,31 @@ struct QuestionOptions {
     device: Option<String>,
     capacity: Option<String>,
     max_growth: Option<String>,
+    allocator: Option<String>,
+    conf: Option<String>,
 }
 
 impl QuestionOptions {
+    fn capacity_bytes(&self) -> Result<Option<u64>, String> {
+        self.capacity.as_deref().map(parse_capacity).transpose()
+    }
+
     fn into_diff_question(self) -> Result<DiffQuestion, String> {
         let max_growth = self.max_growth.as_deref().map(str::parse).transpose()?;
         Ok(DiffQuestion { device: self.device, max_growth })
+    }
+
+    fn into_replay_question(self) -> Result<ReplayQuestion, String> {
+        let allocator = self.allocator.as_deref().unwrap_or(Policy::default().name());
+        let conf = replays::settings_in(self.conf.as_deref().unwrap_or_default());
+        Ok(ReplayQuestion {
+            policy: Policy::parse(allocator, conf).map_err(|error| error.to_string())?,
+            prefers_recorded_settings: self.conf.is_none(),
+            capacity_bytes: self.capacity_bytes()?,
+            memory_fraction: None,
+            finds_smallest_capacity: false,
+            device: self.device,
+        })
     }
 }
 
@@ -52,22 +69,8 @@ impl RecordingWorker {
         keep: usize,
         on_progress: &Function,
     ) -> Result<Vec<String>, String> {
-        let options = import_options(dims)?;
-        let total_bytes = files.iter().map(|file| file.size()).sum::<f64>().max(1.0);
-        let mut read_bytes = 0.0;
-        let mut recordings = Vec::new();
-        for file in files {
-            let stream = FileStream::new(file, |bytes| {
-                read_bytes += bytes;
-                // A listener that fails is no reason to stop reading.
-                let _ = on_progress.call1(&JsValue::NULL, &(read_bytes / total_bytes).into());
-            });
-            let source = BufReader::with_capacity(READ_BYTES, stream);
-            recordings.push(import::read_with(&file.name(), source, &options).map_err(|error| error.to_string())?);
-        }
-
-        let joined = facade::join(recordings);
-        let names = joined.iter().map(|open| open.recording().file().to_owned()).collect();
+        let joined = file_reading::open(files, dims, on_progress)?;
+        let names = file_reading::names_of(&joined);
         self.explorer = joined.into_iter().nth(keep).map(Explorer::new);
         Ok(names)
     }
@@ -100,8 +103,17 @@ impl RecordingWorker {
 
     pub fn fit(&self, options: JsValue) -> Result<JsValue, String> {
         let options: QuestionOptions = from_js(options)?;
-        let capacity_bytes = options.capacity.as_deref().map(parse_capacity).transpose()?;
-        Ok(to_js(&self.recording()?.fit(options.device.as_deref(), capacity_bytes)?))
+        Ok(to_js(&self.recording()?.fit(options.device.as_deref(), options.capacity_bytes()?)?))
+    }
+
+    pub fn replay(&self, options: JsValue) -> Result<JsValue, String> {
+        let question = from_js::<QuestionOptions>(options)?.into_replay_question()?;
+        Ok(to_js(&self.recording()?.replay(&question)?))
+    }
+
+    /// Returns bytes that mean something only to [`crate::job_worker`].
+    pub fn job_part(&self) -> Result<Vec<u8>, String> {
+        Ok(encode(&self.recording()?.job_part()))
     }
 
     /// Returns bytes that mean something only to [`Self::diff_to`], in the old recording's worker.
@@ -114,15 +126,4 @@ impl RecordingWorker {
         let question = from_js::<QuestionOptions>(options)?.into_diff_question()?;
         Ok(to_js(&self.recording()?.diff_to(&decode(new_tally), &question)?))
     }
-}
-
-fn import_options(dims: JsValue) -> Result<import::Options, String> {
-    let mut options = import::Options::default();
-    options.dims = from_js(dims).map_err(|_| "the size of a dimension must be a whole number")?;
-    for (name, size) in &options.dims {
-        if *size > u32::MAX.into() {
-            return Err(format!("the dimension {name} is too large"));
-        }
-    }
-    Ok(options)
 }

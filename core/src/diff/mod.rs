@@ -71,6 +71,11 @@ impl Side {
     pub(crate) fn ran_out(&self) -> bool {
         self.ooms > self.survived_ooms
     }
+
+    /// Whether the recording lacks the end of its run.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.is(WarningKind::CutShort) || warning.is(WarningKind::Unfinished))
+    }
 }
 
 /// What one line, module, op or role cost.
@@ -129,6 +134,12 @@ pub struct Change {
 impl Diff {
     /// Compares what [`Tally::of`] gathered.
     pub fn of(old: &Tally, new: &Tally) -> Self {
+        let (diff, _) = Self::with_compared_lists(old, new);
+        diff
+    }
+
+    /// Also names the lists that could be compared. Any other is empty without meaning that nothing in it changed.
+    pub(crate) fn with_compared_lists(old: &Tally, new: &Tally) -> (Self, Vec<&'static str>) {
         let mut ranking = ChangeRanking::new(old, new);
         let old_side = Side { total: old.side.total.per_step(ranking.old_steps), ..old.side.clone() };
         let mut new_side = Side { total: new.side.total.per_step(ranking.new_steps), ..new.side.clone() };
@@ -159,7 +170,7 @@ impl Diff {
                            Make both recordings in the same way.";
             diff.new.warnings.push(Warning::new(WarningKind::NamesMissing, message.to_owned()));
         }
-        diff
+        (diff, ranking.compared.into_iter().map(Listing::word).collect())
     }
 
     /// The old and the new peak: of allocated bytes, or of requested bytes unless both have those.
@@ -204,6 +215,7 @@ struct ChangeRanking {
     has_times: bool,
     has_calls: bool,
     has_one_module_source: bool,
+    compared: Vec<Listing>,
     /// The lists that were left out, each with the recording that lacks its names.
     lacking: Vec<(Listing, Age)>,
     are_modules_named_apart: bool,
@@ -223,6 +235,7 @@ impl ChangeRanking {
             has_times: both_have(|total| total.time_ns),
             has_calls: both_have(|total| total.calls),
             has_one_module_source: old.module_source == new.module_source,
+            compared: Vec::new(),
             lacking: Vec::new(),
             are_modules_named_apart: false,
         }
@@ -257,6 +270,7 @@ impl ChangeRanking {
             self.are_modules_named_apart = true;
             return Vec::new();
         }
+        self.compared.push(listing);
         changes.retain(|change| change.old != change.new);
         changes.sort_by_key(|Change { old, new, .. }| {
             Reverse([

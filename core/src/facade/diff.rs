@@ -5,6 +5,7 @@
 
 use super::{Gate, GrowthLimit, OpenRecording, Refusal};
 use crate::diff::{Diff, Tally};
+use crate::view::changes;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Default)]
@@ -21,6 +22,9 @@ pub struct DiffAnswer {
     pub diff: Diff,
     /// The verdict on `--max-growth`, if that was given.
     pub gate: Option<Gate>,
+    /// Why there is no list of changes, if there is none.
+    #[serde(skip)]
+    pub why_no_changes: Option<String>,
 }
 
 impl OpenRecording {
@@ -36,7 +40,8 @@ impl OpenRecording {
             Some(same_device) => Some(same_device),
             None => self.choose_device(question.device.as_deref())?,
         };
-        let diff = Diff::of(&Tally::from_analysis(self.analysis(), device), new);
+        let (diff, compared_lists) = Diff::with_compared_lists(&Tally::from_analysis(self.analysis(), device), new);
+        let why_no_changes = changes::why_no_changes(&diff, &compared_lists);
 
         let both_have_times = diff.old.total.time_ns > 0 && diff.new.total.time_ns > 0;
         if diff.peaks().is_none() && !both_have_times {
@@ -44,10 +49,10 @@ impl OpenRecording {
             return Err(Refusal(reason.to_owned()));
         }
         let Some(limit) = question.max_growth else {
-            return Ok(DiffAnswer { diff, gate: None });
+            return Ok(DiffAnswer { diff, gate: None, why_no_changes });
         };
         match Gate::on_growth(&diff, limit) {
-            Some(gate) => Ok(DiffAnswer { diff, gate: Some(gate) }),
+            Some(gate) => Ok(DiffAnswer { diff, gate: Some(gate), why_no_changes }),
             None => Err(Refusal("--max-growth cannot be checked unless both files record allocations".to_owned())),
         }
     }

@@ -30,6 +30,13 @@ pub fn group_files(names: &[String], formats: &[Option<Format>]) -> Vec<Vec<usiz
     groups
 }
 
+/// Whether the files' names alone show that they are of two or more ranks.
+pub fn are_named_as_ranks(names: &[String]) -> bool {
+    let mut ranks = names.iter().filter_map(|name| import::rank_in_name(name));
+    let first = ranks.next();
+    ranks.any(|rank| Some(rank) != first)
+}
+
 /// Joins the recordings of one group that complement each other, and opens the results for questions.
 pub fn join(recordings: Vec<Recording>) -> Vec<OpenRecording> {
     import::join(recordings).into_iter().map(OpenRecording::new).collect()

@@ -1,9 +1,8 @@
 //! The ranks of one job, side by side.
 
 use super::Report;
-use super::rank_waits::{self, CollectiveWait};
+use super::rank_waits::{self, CollectiveWait, RankSeries};
 use crate::Basis;
-use crate::analysis::results::CollectiveSeries;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -64,7 +63,7 @@ pub struct Rank {
     #[serde(skip)]
     world_size: Option<u32>,
     #[serde(skip)]
-    series: Vec<CollectiveSeries>,
+    pub(crate) series: Vec<RankSeries>,
 }
 
 /// One figure over the ranks.
@@ -113,7 +112,7 @@ impl Rank {
             communication_ns: communication.map(|communication| communication.step_ns),
             waiting_ns: None,
             world_size: report.world_size,
-            series: communication.map(|communication| communication.series.clone()).unwrap_or_default(),
+            series: RankSeries::of(report),
         })
     }
 
@@ -191,7 +190,7 @@ impl Spread {
 
 /// This also gives each rank its own wait.
 fn match_collectives(ranks: &mut [Rank]) -> Option<CollectiveWait> {
-    let series: Vec<&[CollectiveSeries]> = ranks.iter().map(|rank| rank.series.as_slice()).collect();
+    let series: Vec<&[RankSeries]> = ranks.iter().map(|rank| rank.series.as_slice()).collect();
     let (wait, waits_ns) = rank_waits::of(&series)?;
     for (rank, waiting_ns) in ranks.iter_mut().zip(waits_ns) {
         rank.waiting_ns = waiting_ns;

@@ -31,6 +31,7 @@ pub use missing::MissingKind;
 pub use options::{At, Options, ParseAtError};
 pub use placement::{PlacedNode, Placement, TensorCopy};
 pub use rank_waits::CollectiveWait;
+pub(crate) use rank_waits::RankSeries;
 
 use crate::analysis::time::{calls::TimedCalls, roofline};
 use crate::analysis::{self, Analysis, AnalysisCache};

@@ -3,9 +3,9 @@
 //! A collective ends at about the same moment on all its ranks, so the shortest run is that of the last to arrive, and
 //! each other run is longer by its wait. This needs no common clock.
 
+use super::Report;
 use crate::Basis;
 use crate::analysis::Groups;
-use crate::analysis::results::{CollectiveSeries, SeriesKey};
 use crate::statistics::typical_of_steps;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,35 @@ pub struct CollectiveWait {
     pub basis: Basis,
 }
 
+/// One rank's runs of one kind of collective, in a form that can be passed from one worker to another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RankSeries {
+    key: RankSeriesKey,
+    durations_ns: Vec<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct RankSeriesKey {
+    step: usize,
+    group: Option<String>,
+    name: String,
+}
+
+impl RankSeries {
+    pub(crate) fn of(report: &Report) -> Vec<Self> {
+        let Some(communication) = &report.time.communication else { return Vec::new() };
+        let mut all_series = Vec::new();
+        for series in &communication.series {
+            let key = &series.key;
+            let key = RankSeriesKey { step: key.step, group: key.group.clone(), name: key.name.to_owned() };
+            all_series.push(Self { key, durations_ns: series.durations_ns.clone() });
+        }
+        all_series
+    }
+}
+
 /// One rank's series, with the rank's position.
-struct RankSeries<'a> {
+struct GroupMember<'a> {
     rank: usize,
     durations_ns: &'a [u64],
 }
@@ -38,11 +65,11 @@ struct StepTimes {
 }
 
 /// Returns the job's figures and each rank's wait in a typical step, or `None` if no collective can be matched.
-pub(super) fn of(ranks: &[&[CollectiveSeries]]) -> Option<(CollectiveWait, Vec<Option<u64>>)> {
-    let mut groups = Groups::<&SeriesKey, Vec<RankSeries>>::default();
+pub(super) fn of(ranks: &[&[RankSeries]]) -> Option<(CollectiveWait, Vec<Option<u64>>)> {
+    let mut groups = Groups::<&RankSeriesKey, Vec<GroupMember>>::default();
     for (rank, all_series) in ranks.iter().enumerate() {
         for series in *all_series {
-            groups.entry(&series.key).push(RankSeries { rank, durations_ns: &series.durations_ns });
+            groups.entry(&series.key).push(GroupMember { rank, durations_ns: &series.durations_ns });
         }
     }
     // Where the ranks have different numbers of runs, it is unknown which belong together.

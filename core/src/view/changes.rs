@@ -17,20 +17,30 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub(crate) fn of(diff: &Diff) -> Self {
+    pub(crate) fn of(diff: &Diff, why_no_changes: Option<String>) -> Self {
         let tables: Vec<Table> = tables(diff, usize::MAX).into_iter().map(|changes| changes.table).collect();
         let mut sentences = summary(diff, str::to_owned);
-        if tables.is_empty() {
-            sentences.push("No line, module or op that both recordings name has changed.".to_owned());
-        }
+        sentences.extend(why_no_changes);
         Self {
             old_device: diff.old.device.clone(),
             new_device: diff.new.device.clone(),
-            warnings: warnings(diff).iter().map(ToString::to_string).collect(),
+            warnings: warnings(diff),
             sentences,
             tables,
         }
     }
+}
+
+/// Tells lists in which nothing changed from lists that could not be compared. Returns `None` if any has a change.
+pub(crate) fn why_no_changes(diff: &Diff, compared_lists: &[&str]) -> Option<String> {
+    if [&diff.roles, &diff.lines, &diff.modules, &diff.ops].iter().any(|changes| !changes.is_empty()) {
+        return None;
+    }
+    Some(match compared_lists {
+        [] => "Cannot tell what changed, since no source lines, modules, ops or roles could be compared".to_owned(),
+        [only] => format!("Nothing changed among the {only}"),
+        [others @ .., last] => format!("Nothing changed among the {} and {last}", others.join(", ")),
+    })
 }
 
 /// A sentence for each total that both recordings have. `format_device` writes a device's name, which is users' text.
@@ -38,6 +48,9 @@ pub fn summary(diff: &Diff, format_device: impl Fn(&str) -> String) -> Vec<Strin
     let Diff { old, new, .. } = diff;
     let mut sentences = Vec::new();
     for (age, side) in [("new", new), ("old", old)] {
+        if side.is_cut_short() {
+            sentences.push(format!("The {age} recording is cut short, so a difference may be only what it lacks"));
+        }
         if side.ran_out() {
             sentences.push(format!("The {age} run ran out of memory, so it needs more than its peak"));
         } else if side.survived_ooms > 0 {
@@ -84,15 +97,27 @@ fn describe_change(unit: Unit, old: u64, new: u64) -> String {
     format!("{} to {} ({difference})", unit.format(old), unit.format(new))
 }
 
-/// The new recording's warnings, and then those of the old one that say something else.
-pub fn warnings(diff: &Diff) -> Vec<Warning> {
-    let mut warnings = diff.new.warnings.clone();
-    for old in &diff.old.warnings {
-        if old.is(WarningKind::NamesMissing) || diff.new.warnings.iter().all(|new| new.code != old.code) {
-            warnings.push(old.clone());
+/// Both recordings' warnings. One that only one of them has says which that is.
+pub fn warnings(diff: &Diff) -> Vec<String> {
+    let mut texts = Vec::new();
+    for warning in &diff.new.warnings {
+        if diff.old.warnings.contains(warning) {
+            texts.push(warning.to_string());
+        } else {
+            texts.push(attributed(warning, "New"));
         }
     }
-    warnings
+    for warning in &diff.old.warnings {
+        if !diff.new.warnings.contains(warning) {
+            texts.push(attributed(warning, "Old"));
+        }
+    }
+    texts
+}
+
+fn attributed(warning: &Warning, age: &str) -> String {
+    let is_about_both = warning.is(WarningKind::NamesMissing) || warning.is(WarningKind::OtherDevice);
+    if is_about_both { warning.to_string() } else { format!("{age} recording: {warning}") }
 }
 
 /// The largest changes by role, category, line, module or op.

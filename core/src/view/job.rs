@@ -1,10 +1,128 @@
 //! How the ranks of a job differ, in words.
 
-use super::{Fact, Unit};
-use crate::Basis;
-use crate::report::{Job, Rank, Spread};
+use super::{Cell, Fact, Table, Unit};
+use crate::analysis::Groups;
+use crate::report::{Job, Rank, Report, Spread};
 use crate::units::{format_bytes, format_ns, format_percent, format_plural};
+use crate::{Basis, Warning};
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
+
+/// A warning names at most this many of the ranks that have it.
+const MAX_NAMED_RANKS: usize = 8;
+
+/// A job as the page shows it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub title: String,
+    pub facts: Vec<Fact>,
+    pub warnings: Vec<String>,
+    /// The ranks that the facts single out.
+    pub shortcuts: Vec<RankLink>,
+    pub table: Table,
+    /// For each row of the table, a link to each of that rank's recordings. The one with its peak comes first.
+    pub row_links: Vec<Vec<RankLink>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RankLink {
+    pub label: String,
+    /// The recording's position among those that the job was made of.
+    pub recording: usize,
+}
+
+impl JobSummary {
+    /// `reports` are those that the job was made of.
+    pub(crate) fn of(job: &Job, reports: &[Report]) -> Self {
+        let row_links: Vec<Vec<RankLink>> = job.ranks.iter().map(|rank| links_to(rank, reports)).collect();
+        let mut warnings = Vec::new();
+        if row_links.iter().any(|links| links.len() > 1) {
+            let text = "Some ranks have several recordings, which are taken to be of the same run. If they are of \
+                        different runs, close those of all but one.";
+            warnings.push(text.to_owned());
+        }
+        warnings.extend(warnings_of_ranks(reports));
+
+        let mut shortcuts = Vec::new();
+        for (rank, links) in job.ranks.iter().zip(&row_links) {
+            if job.runs_out_first == Some(rank.rank) {
+                let label = format!("See the memory of rank {}", rank.rank);
+                shortcuts.push(RankLink { label, recording: links[0].recording });
+            }
+            if job.straggler.is_some_and(|straggler| straggler.rank == rank.rank) {
+                let timed = links.iter().find(|link| reports[link.recording].time.op_ns.is_some());
+                let label = format!("See the straggler, rank {}", rank.rank);
+                shortcuts.push(RankLink { label, recording: timed.unwrap_or(&links[0]).recording });
+            }
+        }
+        Self { title: title(job), facts: facts(job), warnings, shortcuts, table: ranks_table(job), row_links }
+    }
+}
+
+/// The first link is labelled with the rank's number, and any others with their formats.
+fn links_to(rank: &Rank, reports: &[Report]) -> Vec<RankLink> {
+    let mut positions: Vec<usize> = (0..reports.len()).filter(|it| reports[*it].rank == Some(rank.rank)).collect();
+    positions.sort_by_key(|position| reports[*position].file != rank.file);
+    let mut links = Vec::new();
+    for recording in positions {
+        let format = reports[recording].format;
+        let label = if links.is_empty() { format!("Rank {}", rank.rank) } else { format!("its {format}") };
+        links.push(RankLink { label, recording });
+    }
+    links
+}
+
+fn ranks_table(job: &Job) -> Table {
+    let mut rows = Vec::new();
+    for rank in &job.ranks {
+        let mut notes = Vec::new();
+        if rank.ran_out {
+            notes.push("ran out");
+        }
+        if job.straggler.is_some_and(|straggler| straggler.rank == rank.rank) {
+            notes.push("straggler");
+        }
+        let cells = [
+            Cell::Amount(Unit::Count, rank.rank.into()),
+            Cell::amount(Unit::Bytes, rank.peak_bytes),
+            Cell::amount(Unit::Ns, rank.step_ns),
+            Cell::amount(Unit::Ns, rank.communication_ns),
+            Cell::amount(Unit::Ns, rank.waiting_ns),
+            Cell::text(Some(notes.join(", "))),
+        ];
+        rows.push((cells, None));
+    }
+    Table::new("Ranks", ["Rank", "Peak", "Step", "Collectives", "Waiting", "Note"], rows)
+}
+
+struct RankWarning<'a> {
+    rank: u32,
+    warning: &'a Warning,
+}
+
+/// Each kind of warning once, in the words of the lowest rank that has it.
+fn warnings_of_ranks(reports: &[Report]) -> Vec<String> {
+    let mut by_code = Groups::<&str, Vec<RankWarning>>::default();
+    for report in reports {
+        let Some(rank) = report.rank else { continue };
+        for warning in &report.warnings {
+            by_code.entry(&warning.code).push(RankWarning { rank, warning });
+        }
+    }
+    let mut texts = Vec::new();
+    for (_, mut occurrences) in by_code.rows {
+        occurrences.sort_by_key(|occurrence| occurrence.rank);
+        occurrences.dedup_by_key(|occurrence| occurrence.rank);
+        let RankWarning { rank, warning } = occurrences[0];
+        let others: Vec<String> = occurrences[1..].iter().map(|other| other.rank.to_string()).collect();
+        texts.push(match others.len() {
+            0 => format!("Rank {rank}: {warning}"),
+            1..MAX_NAMED_RANKS => format!("Rank {rank}, and likewise {}: {warning}", others.join(", ")),
+            count => format!("Rank {rank}, and likewise {}: {warning}", format_plural(count as u64, "other")),
+        });
+    }
+    texts
+}
 
 pub fn title(job: &Job) -> String {
     let recorded = job.ranks.len() as u64;

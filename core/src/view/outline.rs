@@ -1,9 +1,10 @@
 //! What the page needs to know of a recording before it asks for any view.
 
+use super::tunings::Shortage;
 use super::{Axis, Grouping, StepBar, Window};
-use crate::Recording;
 use crate::plan::Plan;
 use crate::report::{Live, Memory, Phase, Report, Role};
+use crate::{Recording, Warning, WarningKind};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -11,16 +12,21 @@ use std::collections::BTreeMap;
 pub struct Outline {
     pub file: String,
     pub format: String,
+    pub rank: Option<u32>,
     pub devices: Vec<DeviceOutline>,
     pub main_device: usize,
     pub has_graph: bool,
     /// When the last span ends, or `None` if there are no spans.
     pub spans_end_ns: Option<u64>,
     pub step: Option<StepBar>,
+    /// For each tuned problem, whether a lack of memory kept its fastest algorithm from running.
+    pub shortages: Vec<Shortage>,
     pub has_tuning: bool,
     pub has_plan: bool,
     /// An ONNX model's named dimensions.
     pub dims: BTreeMap<String, Option<u64>>,
+    /// Where the sizes of a model's tensors were lost.
+    pub shape_errors: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +43,8 @@ pub struct DeviceOutline {
     pub duration_ns: Option<u64>,
     /// The grouping that says most about this device's memory.
     pub by: Grouping,
+    /// The recording's warnings that bear on this device.
+    pub warnings: Vec<String>,
 }
 
 /// Whose memory is shown, and how its blocks are coloured.
@@ -48,17 +56,21 @@ pub struct ViewOptions {
 
 impl Outline {
     pub(crate) fn of(recording: &Recording, report: &Report, spans_end_ns: Option<u64>) -> Self {
+        let is_shape_error = |it: &&Warning| it.is(WarningKind::UnknownOp) || it.is(WarningKind::UnknownShape);
         Self {
             file: report.file.clone(),
             format: report.format.to_string(),
-            devices: report.memory.iter().map(DeviceOutline::of).collect(),
+            rank: report.rank,
+            devices: report.memory.iter().map(|memory| DeviceOutline::of(memory, recording.warnings())).collect(),
             main_device: report.main_device().unwrap_or(0),
             has_graph: report.graph.as_ref().is_some_and(|graph| graph.nodes > 0),
             spans_end_ns,
             step: StepBar::of(&report.time),
+            shortages: Shortage::of_each_problem(recording),
             has_tuning: !report.tuning.is_empty(),
             has_plan: Plan::attached_to(recording).is_some(),
             dims: recording.dims.clone(),
+            shape_errors: recording.warnings().iter().filter(is_shape_error).map(ToString::to_string).collect(),
         }
     }
 
@@ -76,7 +88,8 @@ impl Outline {
 }
 
 impl DeviceOutline {
-    fn of(memory: &Memory) -> Self {
+    fn of(memory: &Memory, warnings: &[Warning]) -> Self {
+        let warnings = warnings.iter().filter(|warning| warning.applies_to(Some(&memory.device)));
         let has_clock = memory.end.events > 0 && memory.end.time_ns.is_some_and(|end_ns| end_ns > 0);
         Self {
             name: memory.device.clone(),
@@ -87,6 +100,7 @@ impl DeviceOutline {
             phases: super::peak::highest_phases(memory).into_iter().cloned().collect(),
             duration_ns: if has_clock { memory.end.time_ns } else { None },
             by: most_telling_grouping(&memory.live_at_peak),
+            warnings: warnings.map(ToString::to_string).collect(),
         }
     }
 }

@@ -15,6 +15,11 @@ pub fn heading(setup: &Setup, outcome: &Outcome) -> String {
     if let Some(fraction) = setup.memory_fraction {
         room = format!("{fraction} of {room}");
     }
+    heading_on(&room, setup, outcome)
+}
+
+/// `room` describes the device.
+pub(super) fn heading_on(room: &str, setup: &Setup, outcome: &Outcome) -> String {
     let start = if outcome.from_recorded_segments { ", from the recorded segments" } else { "" };
     format!("Replayed through {} on {room}{start}", setup.policy)
 }
@@ -84,6 +89,15 @@ pub fn assignment(trial: &Trial) -> String {
     format!("PYTORCH_CUDA_ALLOC_CONF={quote}{}{quote}", trial.conf)
 }
 
+/// The settings in a line that [`assignment`] wrote, or that sets them in a shell. Other text is left as it is.
+pub fn settings_in(line: &str) -> &str {
+    let assignment = line.trim().trim_start_matches("export ").trim_start();
+    match assignment.split_once('=') {
+        Some(("PYTORCH_CUDA_ALLOC_CONF" | "PYTORCH_ALLOC_CONF", value)) => value.trim_matches(['\'', '"']),
+        _ => line,
+    }
+}
+
 pub fn result(trial: &Trial) -> String {
     let retries = match trial.outcome.retries {
         0 => String::new(),
@@ -115,8 +129,31 @@ pub fn why_no_savings(fit: &Fit) -> &'static str {
     }
 }
 
+/// What limits a fit's verdict, beside its warnings.
+pub fn caveats(fit: &Fit, how_to_use_recorded_room: &str) -> Vec<String> {
+    let mut caveats = Vec::new();
+    if let Some(caveat) = unknown_future(fit) {
+        caveats.push(caveat.to_owned());
+    }
+    if let Some(room_bytes) = fit.recorded_capacity_bytes
+        && fit.ran_out
+        && room_bytes < fit.capacity_bytes
+    {
+        let room = format_bytes(room_bytes);
+        caveats.push(format!(
+            "When it ran out, the allocator had only {room} of room. For that same device, {how_to_use_recorded_room}."
+        ));
+    }
+    if let Some(fidelity) = &fit.fidelity
+        && (!fidelity.is_exact() || fidelity.blocks == 0)
+    {
+        caveats.push(fidelity.to_string());
+    }
+    caveats
+}
+
 /// The caveat for a recording that ran out of memory, and so lacks part of the program's work.
-pub fn unknown_future(fit: &Fit) -> Option<&'static str> {
+fn unknown_future(fit: &Fit) -> Option<&'static str> {
     if !fit.ran_out {
         None
     } else if fit.ends_at_oom {

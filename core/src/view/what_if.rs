@@ -2,6 +2,7 @@
 
 use super::chart::ReplayCurve;
 use super::{Cell, Fact, Table, Unit, replays};
+use crate::Warning;
 use crate::alloc::Policy;
 use crate::analysis::Analysis;
 use crate::analysis::survival::CaughtFailures;
@@ -12,6 +13,8 @@ use crate::units::parse_capacity;
 use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1 << 20;
+const GROWS_WITHOUT_CAPACITY: &str = "BFC takes the whole device at once unless it may grow, so without a capacity it \
+                                      is replayed with allow_growth:True.";
 const CANNOT_REPLAY: &str = "the recording's requests cannot be replayed";
 
 /// The fields of the page's form, as the user typed them.
@@ -29,8 +32,10 @@ pub struct ReplayVerdict {
     pub completes: bool,
     pub capacity_bytes: Option<u64>,
     pub facts: Vec<Fact>,
-    /// How far the replay can be trusted.
+    /// How the replay was made, and how well the recorded settings replay.
     pub notes: Vec<String>,
+    /// The replay's own warnings. Those of the recording are in its [`Outline`](super::Outline).
+    pub warnings: Vec<String>,
 }
 
 /// A replay's verdict, with its reserved bytes after every event.
@@ -52,12 +57,18 @@ impl ReplayChoice {
     }
 
     pub(crate) fn replay(&self, analysis: Analysis, device: usize) -> Result<WatchedReplay, String> {
-        let mut setup = Setup::new(Policy::parse(&self.allocator, &self.conf).map_err(|error| error.to_string())?);
+        let policy = Policy::parse(&self.allocator, replays::settings_in(&self.conf));
+        let mut setup = Setup::new(policy.map_err(|error| error.to_string())?);
         let capacity_bytes = match self.capacity.trim() {
             "" => None,
             text => Some(parse_capacity(text)?),
         };
         setup.capacity_bytes = capacity_bytes.unwrap_or(setup.capacity_bytes);
+        let mut notes = Vec::new();
+        if capacity_bytes.is_none() && setup.policy == (Policy::Bfc { allow_growth: false }) {
+            setup.policy = Policy::Bfc { allow_growth: true };
+            notes.push(GROWS_WITHOUT_CAPACITY.to_owned());
+        }
         let recording = analysis.recording;
         let analysed = analysis.device(device).ok_or(CANNOT_REPLAY)?;
         let caught = CaughtFailures::of(analysed);
@@ -73,13 +84,15 @@ impl ReplayChoice {
             facts.push(replays::ending(&outcome));
         }
         facts.extend(replays::figures(&outcome));
-        let mut notes = Vec::new();
         notes.extend(Trace::of(recording, device).and_then(|whole| whole.fidelity()).map(|it| it.to_string()));
-        notes.extend(caught.warning(analysed.memory).map(|warning| warning.message));
-        notes.extend(setup.warning().map(|warning| warning.message));
-        notes.extend(trace.start_warning(&setup).map(|warning| warning.message));
-        let heading = replays::heading(&setup, &outcome);
-        Ok(WatchedReplay { verdict: ReplayVerdict { heading, completes, capacity_bytes, facts, notes }, curve })
+        let warnings = [caught.warning(analysed.memory), setup.warning(), trace.start_warning(&setup)];
+        let warnings = warnings.iter().flatten().map(ToString::to_string).collect();
+        let heading = match capacity_bytes {
+            None if completes => replays::heading_on("a device with room to spare", &setup, &outcome),
+            _ => replays::heading(&setup, &outcome),
+        };
+        let verdict = ReplayVerdict { heading, completes, capacity_bytes, facts, notes, warnings };
+        Ok(WatchedReplay { verdict, curve })
     }
 }
 
@@ -89,7 +102,10 @@ pub struct Advice {
     pub text: String,
     /// The line to paste into a shell.
     pub assignment: Option<String>,
-    pub note: Option<String>,
+    /// The fit's caveats and its own warnings, without those of the recording.
+    pub warnings: Vec<String>,
+    /// Why nothing is in `savings`, if the program does not fit.
+    pub why_no_savings: Option<String>,
     pub settings: Vec<WorkingSetting>,
     pub savings: Table,
 }
@@ -104,7 +120,7 @@ pub struct WorkingSetting {
 
 impl Advice {
     /// `capacity` is the text that the user typed.
-    pub(crate) fn of(fit: &Fit, capacity: &str) -> Self {
+    pub(crate) fn of(fit: &Fit, capacity: &str, recording_warnings: &[Warning]) -> Self {
         let mut settings = Vec::new();
         for trial in &fit.settings {
             let choice = ReplayChoice {
@@ -122,10 +138,15 @@ impl Advice {
             ];
             (cells, None)
         });
+        let mut warnings = replays::caveats(fit, "give that as the capacity");
+        let own_warnings = fit.warnings.iter().filter(|warning| !recording_warnings.contains(warning));
+        warnings.extend(own_warnings.map(ToString::to_string));
+        let lacks_savings = !fit.fits && fit.savings.is_empty();
         Self {
             text: replays::verdict(fit),
             assignment: replays::advised_setting(fit).map(replays::assignment),
-            note: replays::unknown_future(fit).map(str::to_owned),
+            warnings,
+            why_no_savings: if lacks_savings { Some(replays::why_no_savings(fit).to_owned()) } else { None },
             settings,
             savings: Table::new(replays::SAVINGS_TITLE, ["Module", "Saving", "Calls"], savings),
         }

@@ -24,6 +24,10 @@ pub fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
+pub fn is_same_file(first: &File, second: &File) -> io::Result<bool> {
+    Ok(same_file::Handle::from_file(first.try_clone()?)? == same_file::Handle::from_file(second.try_clone()?)?)
+}
+
 pub fn unwritable(path: &Path) -> String {
     format!("{}: cannot be written", path.display())
 }

@@ -49,7 +49,7 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     } else if args.markdown {
         files::write_stdout(terminal::diff_markdown(&answer, args.rows).as_bytes())?;
     } else {
-        files::write_stdout(terminal::diff(&answer.diff, args.rows).as_bytes())?;
+        files::write_stdout(terminal::diff(&answer, args.rows).as_bytes())?;
     }
     Ok(CommandOutcome::of_gate(answer.gate.as_ref()))
 }

@@ -5,6 +5,7 @@ use highwater::timing;
 use highwater_core::alloc::Policy;
 use highwater_core::facade::ReplayQuestion;
 use highwater_core::units::parse_capacity;
+use highwater_core::view::replays;
 use std::path::PathBuf;
 
 const AFTER_HELP: &str = "\
@@ -56,7 +57,7 @@ fn parse_fraction(text: &str) -> Result<f64, &'static str> {
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     let question = ReplayQuestion {
         device: args.device.clone(),
-        policy: Policy::parse(&args.allocator, args.conf.as_deref().unwrap_or(""))?,
+        policy: Policy::parse(&args.allocator, replays::settings_in(args.conf.as_deref().unwrap_or("")))?,
         prefers_recorded_settings: args.conf.is_none(),
         capacity_bytes: args.capacity,
         memory_fraction: args.memory_fraction,

@@ -3,7 +3,8 @@ use crate::recordings::{self, Inputs};
 use crate::viewer::{PackedRecording, ServedFile, ViewerServer, single_page};
 use crate::{files, terminal};
 use anyhow::{Context, Result};
-use highwater_core::{export, import};
+use highwater_core::facade::OpenRecording;
+use highwater_core::import;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
@@ -49,13 +50,20 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
 fn write_page(inputs: &Inputs, output: &Path) -> Result<()> {
     let mut packed = Vec::new();
     if !inputs.paths.is_empty() {
-        // Our own format leaves out a model's weights and a profile's dump of the environment.
-        packed = inputs.map(|open| {
-            let recording = open.recording();
-            Ok(PackedRecording { name: recording.file().to_owned(), bytes: export::highwater(recording) })
-        })?;
+        packed = inputs.map(|open| pack(&open, inputs))?;
     }
     files::write_output(output, &single_page(&packed)?, &inputs.paths)
+}
+
+fn pack(open: &OpenRecording, inputs: &Inputs) -> Result<PackedRecording> {
+    let name = open.recording().file().to_owned();
+    // A model is read a second time, which a pipe cannot be. Its dimensions then keep the sizes that they have now.
+    let is_own_file = |path: &&PathBuf| path.to_string_lossy() == name && !files::is_standard(path) && path.is_file();
+    let bytes = match inputs.paths.iter().find(is_own_file) {
+        Some(path) if open.is_resizable_model() => open.pack_model(files::open(path)?)?,
+        _ => open.pack(),
+    };
+    Ok(PackedRecording { name, bytes })
 }
 
 fn serve(args: &Args, inputs: &Inputs, options: &import::Options) -> Result<()> {
@@ -84,16 +92,17 @@ fn serve(args: &Args, inputs: &Inputs, options: &import::Options) -> Result<()> 
 fn open_for_serving(path: &Path) -> Result<ServedFile> {
     let name = path.to_string_lossy().into_owned();
     // A pipe can be read only once, and the page may be loaded many times.
+    let is_pipe = files::is_standard(path) || !path.is_file();
     let mut file = if files::is_standard(path) {
         copy_to_temporary_file(io::stdin().lock())?
-    } else if path.is_file() {
-        files::open(path)?
-    } else {
+    } else if is_pipe {
         copy_to_temporary_file(files::open(path)?)?
+    } else {
+        files::open(path)?
     };
     file.rewind()?;
     import::format_of(&name, &file)?;
-    Ok(ServedFile::new(name, file))
+    Ok(ServedFile::new(name, if is_pipe { None } else { Some(path.to_owned()) }, file))
 }
 
 fn copy_to_temporary_file(mut pipe: impl io::Read) -> Result<std::fs::File> {

@@ -2,7 +2,6 @@
 
 use super::screen::shorten_path;
 use super::{Screen, printable};
-use highwater_core::diff::Diff;
 use highwater_core::facade::DiffAnswer;
 use highwater_core::view::changes::{self, ChangeTable};
 
@@ -33,10 +32,11 @@ impl TextRow {
     }
 }
 
-pub(crate) fn diff(diff: &Diff, max_rows: usize) -> String {
+pub(crate) fn diff(answer: &DiffAnswer, max_rows: usize) -> String {
+    let diff = &answer.diff;
     let mut screen = Screen::new();
     screen.paragraph("", &format!("From {} to {}", diff.old.file, diff.new.file));
-    screen.paragraphs("", changes::summary(diff, str::to_owned).into_iter());
+    screen.paragraphs("", changes::summary(diff, str::to_owned).into_iter().chain(answer.why_no_changes.clone()));
     for table in changes::tables(diff, max_rows) {
         screen.line("");
         let widths = figure_widths(&table);
@@ -48,7 +48,7 @@ pub(crate) fn diff(diff: &Diff, max_rows: usize) -> String {
             screen.line(&format!("  and {} more", table.hidden_rows));
         }
     }
-    screen.warnings(&changes::warnings(diff), diff.new.device.as_deref());
+    screen.paragraphs("Warning: ", changes::warnings(diff).into_iter());
     screen.finish()
 }
 
@@ -77,14 +77,14 @@ pub(crate) fn diff_markdown(answer: &DiffAnswer, max_rows: usize) -> String {
             text += &format!("**{breach}**\n\n");
         }
     }
-    for sentence in changes::summary(diff, code_span) {
+    for sentence in changes::summary(diff, code_span).iter().chain(&answer.why_no_changes) {
         text += &format!("- {sentence}\n");
     }
     for table in changes::tables(diff, max_rows) {
         text += &markdown_table(&table);
     }
     for warning in changes::warnings(diff) {
-        text += &format!("\nWarning: {}\n", code_span(&warning.to_string()));
+        text += &format!("\nWarning: {}\n", code_span(&warning));
     }
     text
 }

@@ -21,7 +21,7 @@ pub(crate) fn fit(fit: &Fit) -> String {
     if !fit.fits {
         savings(&mut screen, fit);
     }
-    for caveat in caveats(fit) {
+    for caveat in replays::caveats(fit, "leave out --capacity") {
         screen.line("");
         screen.paragraph("", &caveat);
     }
@@ -53,26 +53,4 @@ fn savings(screen: &mut Screen, fit: &Fit) {
         let module = shorten_path(&saving.module, screen.width.saturating_sub(figures.len()));
         screen.line(&format!("{figures}{module}"));
     }
-}
-
-fn caveats(fit: &Fit) -> Vec<String> {
-    let mut caveats = Vec::new();
-    if let Some(caveat) = replays::unknown_future(fit) {
-        caveats.push(caveat.to_owned());
-    }
-    if let Some(room_bytes) = fit.recorded_capacity_bytes
-        && fit.ran_out
-        && room_bytes < fit.capacity_bytes
-    {
-        caveats.push(format!(
-            "When it ran out, the allocator had only {} of room. For that same device, leave out --capacity.",
-            format_bytes(room_bytes)
-        ));
-    }
-    if let Some(fidelity) = &fit.fidelity
-        && (!fidelity.is_exact() || fidelity.blocks == 0)
-    {
-        caveats.push(fidelity.to_string());
-    }
-    caveats
 }

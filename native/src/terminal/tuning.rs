@@ -3,7 +3,7 @@
 use super::Screen;
 use highwater_core::tune::Tuning;
 use highwater_core::units::{format_bytes, format_ns};
-use highwater_core::view::tunings;
+use highwater_core::view::tunings::{self, Shortage};
 
 const NAME_HEADING: &str = "Algorithm";
 const MAX_NAME_WIDTH: usize = 32;
@@ -25,7 +25,7 @@ pub(crate) fn tuning(tuning: &Tuning) -> String {
             candidate.time_ns.map_or("-".to_owned(), format_ns),
             format_bytes(candidate.scratch_bytes),
             candidate.runs,
-            tunings::standing(tuning, candidate)
+            tunings::standing(tuning, candidate, Shortage::None)
         ));
         if let Some(failure) = &candidate.failure {
             screen.paragraph("      ", &failure.message);

@@ -31,12 +31,20 @@ struct Reply<'a> {
     status: StatusCode,
     content_type: &'static str,
     length: u64,
+    /// Changes when a served file is rewritten.
+    version: Option<String>,
     body: Box<dyn Read + Send + 'a>,
 }
 
 impl<'a> Reply<'a> {
     fn of(status: StatusCode, content_type: &'static str, body: impl AsRef<[u8]> + Send + 'a) -> Self {
-        Self { status, content_type, length: body.as_ref().len() as u64, body: Box::new(io::Cursor::new(body)) }
+        Self {
+            status,
+            content_type,
+            length: body.as_ref().len() as u64,
+            version: None,
+            body: Box::new(io::Cursor::new(body)),
+        }
     }
 
     fn refusal(status: StatusCode, reason: &'static str) -> Self {
@@ -91,17 +99,23 @@ impl Site {
         }
         if let Some(number) = path.strip_prefix("files/") {
             let file = self.groups.iter().flatten().nth(number.parse().ok()?)?;
-            let body = file.contents().ok()?;
-            let length = body.limit();
-            return Some(Reply {
-                status: StatusCode::OK,
-                content_type: "application/octet-stream",
-                length,
-                body: Box::new(body),
-            });
+            return Some(reply_with(file));
         }
         let name = if path.is_empty() { "index.html" } else { path };
         Some(Reply::of(StatusCode::OK, assets::content_type(name), self.assets.get(name)?))
+    }
+}
+
+fn reply_with(file: &ServedFile) -> Reply<'_> {
+    let Ok(contents) = file.contents() else {
+        return Reply::refusal(StatusCode::CONFLICT, "the file has been replaced by one that is no recording\n");
+    };
+    Reply {
+        status: StatusCode::OK,
+        content_type: "application/octet-stream",
+        length: contents.length,
+        version: Some(contents.version),
+        body: contents.reader,
     }
 }
 

@@ -4,7 +4,7 @@
 use super::{Reply, Site};
 use http_body_util::StreamBody;
 use hyper::body::{Bytes, Frame};
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, HOST};
 use hyper::server::conn::http1;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -49,12 +49,15 @@ fn respond<B>(
     request: &Request<B>,
 ) -> hyper::http::Result<Response<impl hyper::body::Body<Data = Bytes, Error = io::Error> + use<B>>> {
     let hosts: Vec<_> = request.headers().get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default()).collect();
-    let Reply { status, content_type, length, mut body } =
+    let Reply { status, content_type, length, version, mut body } =
         site.reply(request.method().as_str(), &hosts, request.uri().path());
     let mut response =
         Response::builder().status(status).header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, length);
     for (name, value) in HEADERS {
         response = response.header(name, value);
+    }
+    if let Some(version) = version {
+        response = response.header(ETAG, format!("\"{version}\""));
     }
     let frames = std::iter::from_fn(move || next_frame(&mut body).transpose());
     response.body(StreamBody::new(futures_util::stream::iter(frames)))

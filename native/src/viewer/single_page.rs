@@ -8,7 +8,7 @@ use std::io::Write;
 
 const PROGRAM: [&str; 5] = ["engine.js", "page.js", "page_bg.wasm", "worker.js", "worker_bg.wasm"];
 
-/// A recording in Highwater's own format.
+/// A recording without weights or environment, as the facade packs it.
 pub(crate) struct PackedRecording {
     pub(crate) name: String,
     pub(crate) bytes: Vec<u8>,

@@ -1,11 +1,11 @@
 //! The Compare tab: what changed from one recording to another.
 
 use super::controls::{Labelled, file_button, select};
-use super::loading::when_loaded;
+use super::loading::{busy_sign, problem, warnings, when_loaded};
 use super::open_recordings::OpenRecordings;
 use super::overlay::{ChartedDevice, overlay};
 use super::plot::swatch;
-use super::recording::RecordingHandle;
+use super::recording::{RecordingHandle, SlowAnswer};
 use super::table::table;
 use super::viewer::Viewer;
 use crate::questions;
@@ -14,44 +14,52 @@ use highwater_core::view::changes::Comparison;
 use leptos::prelude::*;
 use std::sync::Arc;
 
+const NO_OTHER: &str = "Drop a second recording here to see what changed, by role, category, line, module and op.";
+const OTHER_IS_GONE: &str =
+    "The recording that this one was compared with is not open. Drop it here, or choose another.";
+
 #[derive(Clone, Copy)]
 struct ComparedRecording {
     handle: RecordingHandle,
     outline: StoredValue<Arc<Outline>>,
+    label: Memo<String>,
 }
 
 impl ComparedRecording {
+    fn new(recordings: OpenRecordings, handle: RecordingHandle, outline: StoredValue<Arc<Outline>>) -> Self {
+        Self { handle, outline, label: Memo::new(move |_| recordings.label_of(handle)) }
+    }
+
     /// Returns `None` if the comparison has no device of this recording.
     fn device_named(self, name: Option<&str>) -> Option<ChartedDevice> {
         let device = self.outline.read_value().devices.iter().position(|device| Some(&*device.name) == name)?;
         Some(ChartedDevice { recording: self.handle, outline: self.outline, device })
     }
 
-    fn legend_entry(self, age: &str) -> impl IntoView + use<> {
-        swatch(format!("{age} line"), format!("{age}: {}", self.outline.read_value().file))
+    fn legend_entry(self, age: &'static str) -> impl IntoView {
+        move || swatch(format!("{age} line"), format!("{age}: {}", self.label.get()))
     }
 }
 
 pub(super) fn compare(viewer: Viewer, recordings: OpenRecordings) -> impl IntoView {
-    // Unless the address names another, the shown recording is compared with the first or the second.
-    let other_index = viewer.navigator.watch(move |state| {
-        let is_another = |index: &usize| *index != recordings.chosen.get() && recordings.get(*index).is_some();
-        [state.compared_file.unwrap_or(0), 0, 1].into_iter().find(is_another)
+    let named_position = viewer.navigator.watch(|state| state.compared_file);
+    // Unless the address names another, the shown recording is compared with the first of the others.
+    let other = Memo::new(move |_| match named_position.get() {
+        Some(position) if position != viewer.recording.place.position => recordings.get(position),
+        _ => recordings.listed.get().into_iter().find(|other| *other != viewer.recording),
     });
     let is_shown_old = viewer.navigator.watch(move |state| {
-        let is_shown_first = Some(recordings.chosen.get()) < other_index.get();
+        let is_shown_first = other.get().is_some_and(|other| viewer.recording.place.position < other.place.position);
         is_shown_first != state.swap.unwrap_or(false)
     });
-    let other = Memo::new(move |_| recordings.get(other_index.get()?));
 
     let content = move || {
         let Some(handle) = other.get() else {
-            return view! { <p>"Drop a second recording here to see what changed, by role, category, line, module and op."</p> }
-                .into_any();
+            return view! { <p>{if named_position.get().is_some() { OTHER_IS_GONE } else { NO_OTHER }}</p> }.into_any();
         };
         let show = move |outline: Arc<Outline>| {
-            let shown = ComparedRecording { handle: viewer.recording, outline: viewer.outline };
-            let other = ComparedRecording { handle, outline: StoredValue::new(outline) };
+            let shown = ComparedRecording::new(recordings, viewer.recording, viewer.outline);
+            let other = ComparedRecording::new(recordings, handle, StoredValue::new(outline));
             if is_shown_old.get() { comparison(viewer, shown, other) } else { comparison(viewer, other, shown) }
         };
         when_loaded(recordings, handle, show).into_any()
@@ -59,7 +67,7 @@ pub(super) fn compare(viewer: Viewer, recordings: OpenRecordings) -> impl IntoVi
     view! {
         <main class="page">
             <div class="toolbar">
-                {move || partner_chooser(viewer, recordings, other_index)}
+                {move || partner_chooser(viewer, recordings, other)}
                 {device_chooser(viewer)}
                 {file_button("Add a recording…", recordings)}
             </div>
@@ -69,11 +77,22 @@ pub(super) fn compare(viewer: Viewer, recordings: OpenRecordings) -> impl IntoVi
 }
 
 /// Returns `None` if there is no other recording.
-fn partner_chooser(viewer: Viewer, recordings: OpenRecordings, current: Memo<Option<usize>>) -> Option<impl IntoView> {
-    current.get()?;
-    let others = recordings.names().into_iter().filter(|name| name.value != recordings.chosen.get());
-    let options = others.map(|name| Labelled::new(Some(name.value), name.label)).collect();
-    let choose = move |index| viewer.navigator.go(|state| state.compared_file = index);
+fn partner_chooser(
+    viewer: Viewer,
+    recordings: OpenRecordings,
+    current: Memo<Option<RecordingHandle>>,
+) -> Option<impl IntoView> {
+    let others = recordings.labelled().into_iter().filter(|entry| entry.value != viewer.recording);
+    let mut options: Vec<_> = others.map(|entry| Labelled::new(Some(entry.value), entry.label)).collect();
+    if options.is_empty() {
+        return None;
+    }
+    if current.get().is_none() {
+        options.insert(0, Labelled::new(None, "Choose one…"));
+    }
+    let choose = move |other: Option<RecordingHandle>| {
+        viewer.navigator.go(|state| state.compared_file = other.map(|other| other.place.position));
+    };
     let swap = move |_| viewer.navigator.go(|state| state.swap = state.swap.xor(Some(true)));
     Some(view! {
         <strong>"Compare with"</strong>
@@ -108,13 +127,17 @@ fn comparison(viewer: Viewer, old: ComparedRecording, new: ComparedRecording) ->
         let outline = viewer.outline.read_value();
         Some(outline.devices.get(state.device?)?.name.clone())
     });
-    let tally = new.handle.query(move || Some(questions::tally(device_name.get())));
-    let answer = old.handle.query(move || {
+    let SlowAnswer { latest: tally, is_busy: is_tallying } =
+        new.handle.slow_query(move || Some(questions::tally(device_name.get())));
+    let SlowAnswer { latest: answer, is_busy: is_comparing } = old.handle.slow_query(move || {
         let tally = (*tally.get()?).clone().ok()?;
         Some(questions::compare_to(device_name.get(), Box::new(tally)))
     });
 
     let content = move || {
+        if is_tallying.get() || is_comparing.get() {
+            return Some(busy_sign("Comparing…").into_any());
+        }
         if let Err(reason) = &*tally.get()? {
             return Some(refusal(reason));
         }
@@ -127,7 +150,7 @@ fn comparison(viewer: Viewer, old: ComparedRecording, new: ComparedRecording) ->
 }
 
 fn refusal(reason: &str) -> AnyView {
-    view! { <p class="problem" role="alert">"These cannot be compared: " {reason.to_owned()}</p> }.into_any()
+    problem(format!("These cannot be compared: {reason}")).into_any()
 }
 
 fn differences(viewer: Viewer, old: ComparedRecording, new: ComparedRecording, comparison: &Comparison) -> AnyView {
@@ -135,10 +158,8 @@ fn differences(viewer: Viewer, old: ComparedRecording, new: ComparedRecording, c
     let new_device = new.device_named(comparison.new_device.as_deref());
     let curves = old_device.zip(new_device).map(|(old, new)| untrack(|| overlay(viewer, old, new)));
     let sentences = comparison.sentences.iter().map(|sentence| view! { <li>{sentence.clone()}</li> }).collect_view();
-    let warnings =
-        comparison.warnings.iter().map(|text| view! { <p class="warning">{text.clone()}</p> }).collect_view();
     view! {
-        {warnings}
+        {warnings(&comparison.warnings)}
         <section>
             <div class="legend sides">{old.legend_entry("old")} {new.legend_entry("new")}</div>
             {curves}

@@ -3,6 +3,7 @@
 use js_sys::{Array, Function};
 use std::cell::OnceCell;
 use wasm_bindgen::prelude::*;
+use web_sys::File;
 
 #[wasm_bindgen]
 extern "C" {
@@ -18,9 +19,15 @@ extern "C" {
     #[wasm_bindgen(method, catch)]
     pub(super) async fn served(this: &Host) -> Result<JsValue, JsValue>;
 
-    /// Fetches one of the site's own files. Closing the engine aborts the fetch.
+    /// Fetches one of the site's own files as a [`LoadedFile`]. Closing the engine aborts the fetch.
     #[wasm_bindgen(method, catch)]
     pub(super) async fn load(this: &Host, address: &str, name: &str, engine: &Engine) -> Result<JsValue, JsValue>;
+
+    #[wasm_bindgen(method, js_name = hasServedFileChanged)]
+    pub(super) async fn has_served_file_changed(this: &Host, address: &str, version: &str) -> JsValue;
+
+    #[wasm_bindgen(method, js_name = hasLocalFileChanged)]
+    pub(super) async fn has_local_file_changed(this: &Host, file: &File) -> JsValue;
 
     #[wasm_bindgen(method, getter = hasExamples)]
     pub(super) fn has_examples(this: &Host) -> bool;
@@ -32,6 +39,15 @@ extern "C" {
     /// Puts the text on the clipboard.
     #[wasm_bindgen(method, catch)]
     pub(super) async fn copy(this: &Host, text: &str) -> Result<JsValue, JsValue>;
+
+    pub(super) type LoadedFile;
+
+    #[wasm_bindgen(method, getter)]
+    pub(super) fn file(this: &LoadedFile) -> File;
+
+    /// Changes when the file is rewritten. It is `None` if the site does not tell.
+    #[wasm_bindgen(method, getter)]
+    pub(super) fn version(this: &LoadedFile) -> Option<String>;
 
     /// The page's end of one worker.
     #[derive(Clone, PartialEq)]

@@ -6,10 +6,14 @@ mod chart_layers;
 mod compare;
 mod controls;
 mod detail;
+mod file_group;
+mod file_source;
 mod geometry;
 mod gestures;
 mod graph;
+mod header;
 mod host;
+mod job;
 mod lanes;
 mod loading;
 mod memory;
@@ -17,10 +21,16 @@ mod open_recordings;
 mod overlay;
 mod overview;
 mod plan;
+mod plan_trials;
 mod plot;
+mod predict;
+mod predict_form;
+mod ranks_table;
 mod recording;
 mod roofline;
+mod stale_files;
 mod step_bar;
+mod surveys;
 mod table;
 mod tabs;
 mod time;
@@ -30,23 +40,59 @@ mod viewer;
 mod wait_marks;
 mod welcome;
 mod what_if;
+mod worker_task;
 mod zoom;
 
 pub use host::Host;
 
-use controls::{file_button, select};
 use leptos::prelude::*;
 use loading::when_loaded;
 use open_recordings::OpenRecordings;
+use recording::RecordingHandle;
+use serde::{Deserialize, Serialize};
 use url_state::Navigator;
 use web_sys::DragEvent;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+/// A page that is about no single recording.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Page {
     Welcome,
     Job,
     Predict,
+}
+
+/// What fills the window below the header.
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    /// It is not yet known whether the server has any files for the page.
+    Blank,
+    Page(Page),
+    Recording(RecordingHandle),
+}
+
+impl Content {
+    fn of(recordings: OpenRecordings, page: Option<Page>) -> Self {
+        match (page, recordings.chosen.get()) {
+            _ if recordings.server_reply.read().is_none() => Self::Blank,
+            (Some(page), _) if !recordings.listed.read().is_empty() => Self::Page(page),
+            (None, Some(recording)) => Self::Recording(recording),
+            _ => Self::Page(Page::Welcome),
+        }
+    }
+
+    fn view(self, recordings: OpenRecordings) -> AnyView {
+        match self {
+            Self::Blank => ().into_any(),
+            Self::Page(Page::Welcome) => welcome::welcome(recordings).into_any(),
+            Self::Page(Page::Job) => job::job(recordings).into_any(),
+            Self::Page(Page::Predict) => predict::predict(recordings).into_any(),
+            Self::Recording(recording) => {
+                let show_tabs = move |outline| tabs::tabs(recordings, recording, outline).into_any();
+                when_loaded(recordings, recording, show_tabs).into_any()
+            }
+        }
+    }
 }
 
 /// Replaces the start-up notice with the viewer.
@@ -64,33 +110,17 @@ fn app() -> impl IntoView {
         event.prevent_default();
         recordings.add_files(event.data_transfer().and_then(|transfer| transfer.files()));
     };
-    let chosen = Memo::new(move |_| recordings.get(recordings.chosen.get()));
-    let content = move || match chosen.get() {
-        Some(recording) => {
-            let show_tabs = move |outline| tabs::tabs(recordings, recording, outline).into_any();
-            when_loaded(recordings, recording, show_tabs).into_any()
-        }
-        // The page stays blank until it is known whether the server has any files for it.
-        None => recordings.server_reply.get().map(|reply| welcome::welcome(recordings, reply.err())).into_any(),
+    stale_files::watch_for_changes(recordings);
+    let page = recordings.navigator.watch(|state| state.page);
+    let content = Memo::new(move |_| Content::of(recordings, page.get()));
+    let content_view = move || {
+        let content = content.get();
+        untrack(|| content.view(recordings))
     };
     view! {
         <div class="app" on:dragover=|event| event.prevent_default() on:drop=on_drop>
-            <header>
-                <h1>"Highwater"</h1>
-                {move || recording_chooser(recordings)}
-                <span class="last">{file_button("Open…", recordings)}</span>
-            </header>
-            {content}
+            {header::header(recordings, page)}
+            {content_view}
         </div>
-    }
-}
-
-/// Shows the recording's name, or a list to choose from if there are several.
-fn recording_chooser(recordings: OpenRecordings) -> AnyView {
-    let options = recordings.names();
-    match &options[..] {
-        [] => ().into_any(),
-        [only] => view! { <span class="file">{only.label.clone()}</span> }.into_any(),
-        _ => select("Recording", options, recordings.chosen.into(), move |index| recordings.choose(index)).into_any(),
     }
 }

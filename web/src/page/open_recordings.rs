@@ -1,34 +1,39 @@
-//! The list of recordings on the page. Each is read when it is first shown.
+//! The list of recordings on the page, and which of them the URL means. Each is read when it is first shown.
+//!
+//! A recording keeps its position for as long as the page lives, and a served one has the same after a reload. So a
+//! closed recording stays in the list, and a group of files has a position for every recording that it might make.
 
+use super::Page;
 use super::controls::Labelled;
-use super::host::{error_message, host};
-use super::recording::{FileSource, RecordingHandle};
-use super::url_state::Navigator;
+use super::file_group::FileGroup;
+use super::file_source::{FileSource, group_files, served_groups};
+use super::plan_trials::plan_beside;
+use super::recording::RecordingHandle;
+use super::url_state::{Navigator, UrlState};
+use highwater_core::facade::are_named_as_ranks;
+use highwater_core::import::rank_in_name;
 use highwater_core::view::Tab;
-use js_sys::Array;
+use highwater_core::view::file_names::short_names;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use std::path::Path;
 use web_sys::{File, FileList};
 
 /// Only this many recordings stay in memory, which going through all the ranks of a job would otherwise fill.
 const MAX_LOADED: usize = 4;
-/// `highwater plan` stores the plan under this name, beside its trials.
-const PLAN_FILE: &str = "plan.highwater";
 
 #[derive(Clone, Copy)]
 pub(super) struct OpenRecordings {
     pub(super) navigator: Navigator,
-    /// The position of the recording that is shown.
-    pub(super) chosen: Memo<usize>,
+    /// The recording that the URL means, if that is open. A [`Page`] may be shown in its place.
+    pub(super) chosen: Memo<Option<RecordingHandle>>,
+    /// The recordings that the user can choose from, with those of one group together.
+    pub(super) listed: Memo<Vec<RecordingHandle>>,
     /// Whether the server could list its files. This is `None` until it has replied.
     pub(super) server_reply: RwSignal<Option<Result<(), String>>>,
     recordings: RwSignal<Vec<RecordingHandle>>,
     /// The position of the recording that is shown unless the URL names another.
     shown_first: RwSignal<usize>,
-    /// The position at which each set of files begins that were opened together.
-    batch_starts: StoredValue<Vec<usize>>,
-    tab: Memo<Option<Tab>>,
+    state: Memo<UrlState>,
     /// The recordings that are in memory. The one that was shown most recently comes last.
     loaded: StoredValue<Vec<RecordingHandle>>,
     /// The owner of the recordings' signals, which must outlive the event handlers that add the recordings.
@@ -40,44 +45,50 @@ impl OpenRecordings {
     pub(super) fn new(navigator: Navigator) -> Self {
         let recordings = RwSignal::<Vec<RecordingHandle>>::default();
         let shown_first = RwSignal::new(0);
-        let wanted = navigator.watch(|state| state.file);
-        let chosen = Memo::new(move |_| match wanted.get() {
-            Some(index) if index < recordings.read().len() => index,
-            _ => shown_first.get(),
+        let listed = Memo::new(move |_| {
+            let mut listed: Vec<_> = recordings.get().into_iter().filter(|recording| recording.is_listed()).collect();
+            listed.sort_by_key(|recording| recording.place.first_of_group);
+            listed
+        });
+        let position = navigator.watch(|state| state.file);
+        let identity = navigator.watch(|state| state.recording_name.clone());
+        let chosen = Memo::new(move |_| {
+            let at_position = recordings.read().get(position.get().unwrap_or(shown_first.get())).copied();
+            let at_position = at_position.filter(|recording| recording.may_exist());
+            match identity.get() {
+                Some(identity) => at_position.into_iter().chain(listed.get()).find(|it| it.may_be(&identity)),
+                None => at_position,
+            }
         });
         let open = Self {
             navigator,
             chosen,
+            listed,
             server_reply: RwSignal::default(),
             recordings,
             shown_first,
-            batch_starts: StoredValue::default(),
-            tab: navigator.watch(|state| state.tab),
+            state: navigator.watch(UrlState::clone),
             loaded: StoredValue::default(),
             owner: StoredValue::new(Owner::current().expect("components have an owner")),
         };
+        let page = navigator.watch(|state| state.page);
+        Effect::new(move || {
+            if identity.read().is_none() && page.get().is_none() {
+                open.name_chosen_in_url();
+            }
+        });
         spawn_local(async move {
-            let reply = open.add_served_files().await;
+            let reply = served_groups().await.map(|groups| open.add(groups));
             open.server_reply.set(Some(reply));
         });
         open
     }
 
-    async fn add_served_files(self) -> Result<(), String> {
-        let groups = host().served().await.map_err(error_message)?;
-        // The server numbers its files through all the groups.
-        let mut file_number = 0;
-        for group in Array::from(&groups) {
-            let mut sources = Vec::new();
-            for name in Array::from(&group) {
-                let name = name.as_string().unwrap_or_default();
-                sources.push(FileSource::Served { address: format!("files/{file_number}"), name });
-                file_number += 1;
-            }
-            self.push(sources);
+    /// The name keeps a zoom or a pick from being applied to another recording after a reload.
+    fn name_chosen_in_url(self) {
+        if let Some(identity) = self.chosen.get().and_then(RecordingHandle::identity) {
+            self.navigator.adjust(|state| state.recording_name = Some(identity));
         }
-        self.shown_first.set(self.plan_beside(0).unwrap_or(0));
-        Ok(())
     }
 
     /// Adds the files that the user has dropped or chosen.
@@ -87,88 +98,77 @@ impl OpenRecordings {
         spawn_local(async move { self.add(group_files(files).await) });
     }
 
-    /// Adds a recording for each group of files. The first, or its plan, is shown, or compared in the Compare tab.
+    /// Adds the recordings of each group of files, and shows them.
     pub(super) fn add(self, groups: Vec<Vec<FileSource>>) {
-        let first_new = self.recordings.read_untracked().len();
-        for group in groups {
-            if !group.is_empty() {
-                self.push(group);
+        untrack(|| {
+            let was_chosen = self.chosen.get();
+            let added = self.push(groups);
+            if !added.is_empty() {
+                self.show_added(&added, was_chosen);
             }
-        }
-        if self.recordings.read_untracked().len() == first_new {
-            return;
-        }
-        self.batch_starts.write_value().push(first_new);
-        let shown = self.plan_beside(first_new).unwrap_or(first_new);
-        // The first recording leaves the URL alone, since after a reload it still says where the user was in that file.
-        if first_new == 0 {
-            self.shown_first.set(shown);
-        } else if self.tab.get_untracked() == Some(Tab::Compare) {
-            self.navigator.go(|state| state.compared_file = Some(shown));
-        } else {
-            self.navigator.go(|state| state.switch_file(shown, None));
-        }
-    }
-
-    /// The position of the plan that is in the same folder as a recording, and does not come before it.
-    fn plan_beside(self, position: usize) -> Option<usize> {
-        let names = untrack(|| self.names());
-        let plan = Path::new(&names.get(position)?.label).with_file_name(PLAN_FILE);
-        names[position..].iter().find(|name| Path::new(&name.label) == plan).map(|name| name.value)
-    }
-
-    /// The position of one of the trials of the plan that is shown.
-    pub(super) fn find_trial(self, file_name: &str) -> Option<usize> {
-        let plan = self.chosen.get_untracked();
-        if file_name == PLAN_FILE {
-            return Some(plan);
-        }
-        let names = untrack(|| self.names());
-        let in_plan_folder = Path::new(&names.get(plan)?.label).with_file_name(file_name);
-        // A dropped file has no folder, and all plans name their trials alike, so another plan's must be told apart.
-        let plans = names.iter().filter(|name| Path::new(&name.label).ends_with(PLAN_FILE));
-        let batches_with_plans: Vec<usize> = plans.map(|name| self.batch_of(name.value)).collect();
-        let is_trial = |name: &&Labelled<usize>| {
-            let batch = self.batch_of(name.value);
-            if batch == self.batch_of(plan) {
-                Path::new(&name.label) == in_plan_folder
-            } else {
-                name.label == file_name && !batches_with_plans.contains(&batch)
-            }
-        };
-        let trials = names.iter().filter(is_trial).map(|name| name.value);
-        trials.min_by_key(|trial| self.batch_of(*trial).abs_diff(self.batch_of(plan)))
-    }
-
-    /// Numbers the sets of files that were opened together.
-    fn batch_of(self, position: usize) -> usize {
-        self.batch_starts.read_value().partition_point(|start| *start <= position)
-    }
-
-    fn push(self, sources: Vec<FileSource>) {
-        self.owner.get_value().with(|| {
-            let recording = RecordingHandle::new(sources);
-            self.recordings.write().push(recording);
-            Effect::new(move || self.add_siblings(recording));
         });
     }
 
-    /// Adds the further recordings that a group of files turns out to hold once it has been read.
-    fn add_siblings(self, first: RecordingHandle) {
-        let names = first.sibling_names.get();
-        if names.is_empty() {
+    /// Returns the first recording of each group.
+    fn push(self, groups: Vec<Vec<FileSource>>) -> Vec<RecordingHandle> {
+        let batch = self.recordings.read().len();
+        let mut added = Vec::new();
+        self.owner.get_value().with(|| {
+            for sources in groups.into_iter().filter(|sources| !sources.is_empty()) {
+                added.push(RecordingHandle::first_of(FileGroup::new(sources), batch + added.len(), batch));
+            }
+            let mut recordings = self.recordings.write();
+            recordings.extend(&added);
+            for first in &added {
+                for index in 1..first.group.file_names().len() {
+                    let position = recordings.len();
+                    recordings.push(first.sibling(index, position));
+                }
+            }
+        });
+        added
+    }
+
+    fn show_added(self, added: &[RecordingHandle], was_chosen: Option<RecordingHandle>) {
+        let state = self.state.get();
+        let shown = plan_beside(added).unwrap_or(added[0]);
+        let are_first = added[0].place.position == 0;
+        if are_first {
+            self.shown_first.set(shown.place.position);
+        }
+        let names: Vec<String> = added.iter().map(|recording| recording.name()).collect();
+        let url_names_recording = state.recording_name.is_some() || state.file.is_some();
+        let are_awaited = url_names_recording && was_chosen.is_none() && self.chosen.get().is_some();
+        let has_server_replied = self.server_reply.read().is_some();
+
+        // After a reload the URL still says where the user was, even if that is in a file that has yet to be dropped.
+        let keeps_place = match state.page {
+            Some(Page::Predict) => true,
+            Some(Page::Job) => are_first || names.iter().any(|name| rank_in_name(name).is_some()),
+            Some(Page::Welcome) => !has_server_replied,
+            None if url_names_recording => are_awaited || !has_server_replied,
+            None => are_first && (state.tab.is_some() || !are_named_as_ranks(&names)),
+        };
+        if keeps_place {
             return;
         }
-        let mut siblings = Vec::new();
-        for (index, name) in (1..).zip(names) {
-            siblings.push(self.owner.get_value().with(|| first.sibling(name, index)));
+        if state.page.is_none() && was_chosen.is_some() && state.tab == Some(Tab::Compare) {
+            self.navigator.go(|state| state.compared_file = Some(shown.place.position));
+        } else if !are_named_as_ranks(&names) {
+            self.navigator.go(|state| show_in(state, shown, None));
+        } else if has_server_replied {
+            self.navigator.go(|state| {
+                show_in(state, shown, None);
+                state.page = Some(Page::Job);
+            });
+        } else {
+            self.navigator.adjust(|state| state.page = Some(Page::Job));
         }
-        self.recordings.write().extend(siblings);
     }
 
     /// Notes that a recording is about to be shown. If too many are loaded, the one shown longest ago is unloaded.
     pub(super) fn keep_loaded(self, recording: RecordingHandle) {
-        let chosen = untrack(|| self.get(self.chosen.get()));
+        let chosen = self.chosen.get_untracked();
         let mut loaded = self.loaded.write_value();
         loaded.retain(|other| *other != recording);
         loaded.push(recording);
@@ -179,35 +179,77 @@ impl OpenRecordings {
         }
     }
 
-    pub(super) fn get(self, index: usize) -> Option<RecordingHandle> {
-        self.recordings.read().get(index).copied()
+    /// Returns `None` if no open recording has this position.
+    pub(super) fn get(self, position: usize) -> Option<RecordingHandle> {
+        self.recordings.read().get(position).copied().filter(|recording| recording.may_exist())
     }
 
-    /// Each recording's position, labelled with its name.
-    pub(super) fn names(self) -> Vec<Labelled<usize>> {
-        let recordings = self.recordings.read();
-        recordings.iter().enumerate().map(|(index, recording)| Labelled::new(index, recording.name.get())).collect()
+    /// The groups of files that the listed recordings come from.
+    pub(super) fn groups(self) -> Vec<FileGroup> {
+        let mut groups: Vec<FileGroup> = self.listed.read().iter().map(|recording| recording.group).collect();
+        groups.dedup();
+        groups
     }
 
-    /// Shows another recording, on the same tab.
-    pub(super) fn choose(self, index: usize) {
-        self.navigator.go(|state| state.switch_file(index, state.tab));
+    /// The listed recordings, each labelled with its file's name, and with its rank if only a job has told that.
+    pub(super) fn labelled(self) -> Vec<Labelled<RecordingHandle>> {
+        let listed = self.listed.get();
+        let names: Vec<String> = listed.iter().map(|recording| recording.name()).collect();
+        let mut labelled = Vec::new();
+        for (recording, name) in listed.into_iter().zip(short_names(&names)) {
+            let label = match recording.surveyed_rank() {
+                Some(rank) if rank_in_name(&name) != Some(rank) => format!("rank {rank}: {name}"),
+                _ => name,
+            };
+            labelled.push(Labelled::new(recording, label));
+        }
+        labelled
+    }
+
+    pub(super) fn label_of(self, recording: RecordingHandle) -> String {
+        match self.labelled().into_iter().find(|entry| entry.value == recording) {
+            Some(entry) => entry.label,
+            None => short_names(&[recording.name()]).remove(0),
+        }
+    }
+
+    /// Shows a recording. The chosen one is shown as it was left, and another on the same tab.
+    pub(super) fn choose(self, recording: RecordingHandle) {
+        if self.chosen.get_untracked() == Some(recording) {
+            self.navigator.go(|state| state.page = None);
+        } else {
+            self.navigator.go(|state| show_in(state, recording, state.tab));
+        }
+    }
+
+    /// Frees the recordings and takes them off the list. If one was the chosen one, its neighbour takes its place.
+    pub(super) fn close(self, closed: &[RecordingHandle]) {
+        let chosen = self.chosen.get_untracked().filter(|chosen| closed.contains(chosen));
+        for recording in closed {
+            recording.close();
+        }
+        self.loaded.write_value().retain(|recording| !closed.contains(recording));
+        let Some(chosen) = chosen else { return };
+
+        let remaining = self.listed.get_untracked();
+        let next = remaining.iter().find(|other| other.place.first_of_group >= chosen.place.first_of_group);
+        self.navigator.go(|state| {
+            let page = state.page;
+            match next.or(remaining.last()) {
+                Some(neighbour) => {
+                    show_in(state, *neighbour, state.tab);
+                    state.page = page;
+                }
+                None => *state = UrlState::default(),
+            }
+        });
     }
 }
 
-/// Sorts the files into groups that may join, such as a profile and its graph.
-async fn group_files(files: Vec<File>) -> Vec<Vec<FileSource>> {
-    let each_alone = || (0..files.len()).map(|position| vec![position]).collect();
-    let groups = if files.len() > 1 { ask_worker_for_groups(&files).await } else { None };
-    let sources =
-        |positions: Vec<usize>| positions.iter().map(|index| FileSource::Local(files[*index].clone())).collect();
-    groups.unwrap_or_else(each_alone).into_iter().map(sources).collect()
-}
-
-/// Returns the positions of each group's files. Only a worker can look into a file without waiting.
-async fn ask_worker_for_groups(files: &[File]) -> Option<Vec<Vec<usize>>> {
-    let engine = host().engine();
-    let reply = engine.call("group_files", &Array::of1(&Array::from_iter(files))).await;
-    engine.close();
-    serde_wasm_bindgen::from_value(reply.ok()?).ok()
+/// Makes the state show another recording. The sizes that were given for a prediction are kept.
+pub(super) fn show_in(state: &mut UrlState, recording: RecordingHandle, tab: Option<Tab>) {
+    let sizes = state.sizes.take();
+    state.switch_file(recording.place.position, tab);
+    state.recording_name = untrack(|| recording.identity());
+    state.sizes = sizes;
 }

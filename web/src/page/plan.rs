@@ -1,8 +1,9 @@
 //! A plan: its options as bars against the card's room, the lines to paste, and what was left out.
 
 use super::controls::copy_button;
-use super::open_recordings::OpenRecordings;
+use super::open_recordings::{OpenRecordings, show_in};
 use super::overview::statements;
+use super::plan_trials::find_trial;
 use super::plot::{band_class, swatch};
 use super::viewer::Viewer;
 use crate::questions;
@@ -85,12 +86,12 @@ fn row(viewer: Viewer, recordings: OpenRecordings, bar: &PlanBar) -> impl IntoVi
 /// Shows the recording that a bar's figures come from, or says why it cannot.
 fn open_recording(viewer: Viewer, recordings: OpenRecordings, bar: &PlanBar) -> Result<(), String> {
     let Some(name) = &bar.file else { return Err("This option's recording was not kept.".to_owned()) };
-    let Some(position) = recordings.find_trial(name) else {
+    let Some(trial) = untrack(|| find_trial(viewer.recording, name, &recordings.listed.get())) else {
         return Err(format!("This option's recording, {name}, is not open. Drop it here from the plan's folder."));
     };
     let tab = if bar.replayed_conf.is_some() { Tab::WhatIf } else { Tab::Overview };
     viewer.navigator.go(|state| {
-        state.switch_file(position, Some(tab));
+        show_in(state, trial, Some(tab));
         state.conf = bar.replayed_conf.clone();
     });
     Ok(())

@@ -2,6 +2,7 @@
 //!
 //! Each recording has a worker of its own, so one that runs out of memory takes no other down with it.
 
+use super::file_group::{Dims, FileGroup, Survey};
 use super::host::{Engine, error_message, host};
 use crate::questions::{self, Asked, decode};
 use highwater_core::view::Outline;
@@ -9,34 +10,8 @@ use js_sys::{Array, Uint8Array};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use wasm_bindgen::prelude::*;
-use web_sys::File;
-
-#[derive(Clone)]
-pub(super) enum FileSource {
-    /// A file that the user has dropped or chosen.
-    Local(File),
-    /// A file on the site that serves the page.
-    Served { address: String, name: String },
-}
-
-impl FileSource {
-    fn name(&self) -> String {
-        match self {
-            Self::Local(file) => file.name(),
-            Self::Served { name, .. } => name.clone(),
-        }
-    }
-
-    async fn fetch(self, engine: &Engine) -> Result<JsValue, String> {
-        match self {
-            Self::Local(file) => Ok(file.into()),
-            Self::Served { address, name } => host().load(&address, &name, engine).await.map_err(error_message),
-        }
-    }
-}
 
 #[derive(Clone, PartialEq)]
 pub(super) enum LoadState {
@@ -50,56 +25,109 @@ pub(super) enum LoadState {
 /// The latest answer to a question. It is `None` before the first answer, and when there is nothing to tell.
 pub(super) type LatestAnswer<T> = ReadSignal<Option<Arc<T>>>;
 
+/// Where a recording is among the open ones.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Place {
+    /// The URL knows the recording by this.
+    pub(super) position: usize,
+    /// Which of its files' recordings it is.
+    pub(super) index_in_group: usize,
+    /// The position of the first of those.
+    pub(super) first_of_group: usize,
+    /// The position of the first recording that was opened at the same time.
+    pub(super) batch: usize,
+}
+
+/// What a recording was read with.
+#[derive(Clone, PartialEq)]
+struct Reading {
+    dims: Dims,
+    generation: u32,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct RecordingHandle {
-    pub(super) name: RwSignal<String>,
+    pub(super) group: FileGroup,
+    pub(super) place: Place,
     pub(super) state: RwSignal<LoadState>,
     /// The share of the files that has been read. It is `None` while they are still being fetched.
     pub(super) progress: RwSignal<Option<f64>>,
-    /// The names of the further recordings that the same files turned out to hold.
-    pub(super) sibling_names: RwSignal<Vec<String>>,
-    sources: StoredValue<Vec<FileSource>, LocalStorage>,
-    /// Which of the files' recordings this is.
-    sibling_index: usize,
+    /// Whether the recording has been read, and is of a rank.
+    pub(super) states_rank: RwSignal<bool>,
+    is_closed: RwSignal<bool>,
     engine: StoredValue<Option<Engine>, LocalStorage>,
-    /// The sizes of a model's dimensions with which the files were last read.
-    dims: StoredValue<Option<BTreeMap<String, u32>>>,
+    last_reading: StoredValue<Option<Reading>>,
 }
 
 impl RecordingHandle {
-    pub(super) fn new(sources: Vec<FileSource>) -> Self {
-        let file_names: Vec<String> = sources.iter().map(FileSource::name).collect();
+    pub(super) fn first_of(group: FileGroup, position: usize, batch: usize) -> Self {
+        Self::new(group, Place { position, index_in_group: 0, first_of_group: position, batch })
+    }
+
+    /// Makes a handle for another recording that the same files may make.
+    pub(super) fn sibling(self, index_in_group: usize, position: usize) -> Self {
+        Self::new(self.group, Place { position, index_in_group, ..self.place })
+    }
+
+    fn new(group: FileGroup, place: Place) -> Self {
         Self {
-            name: RwSignal::new(file_names.join(" + ")),
+            group,
+            place,
             state: RwSignal::new(LoadState::Loading),
             progress: RwSignal::default(),
-            sibling_names: RwSignal::default(),
-            sources: StoredValue::new_local(sources),
-            sibling_index: 0,
+            states_rank: RwSignal::new(false),
+            is_closed: RwSignal::new(false),
             engine: StoredValue::new_local(None),
-            dims: StoredValue::new(None),
+            last_reading: StoredValue::new(None),
         }
     }
 
-    /// Makes a handle for another recording in the same files.
-    pub(super) fn sibling(self, name: String, sibling_index: usize) -> Self {
-        let sibling = Self { sibling_index, ..Self::new(self.sources.get_value()) };
-        sibling.name.set(name);
-        sibling
+    /// The whole paths of its files.
+    pub(super) fn name(self) -> String {
+        self.group.name_of(self.place.index_in_group)
     }
 
-    /// Reads the files, unless they have been read with these dimensions already, or turned out to have none.
-    pub(super) fn ensure_loaded(self, dims: BTreeMap<String, u32>) {
+    /// What the URL calls the recording. Returns `None` until its files have been sorted into recordings.
+    pub(super) fn identity(self) -> Option<String> {
+        self.group.identity_of(self.place.index_in_group)
+    }
+
+    /// Whether the recording has this identity, or may turn out to have it.
+    pub(super) fn may_be(self, identity: &str) -> bool {
+        match self.identity() {
+            Some(own) => own == identity,
+            None => self.group.has_file(identity),
+        }
+    }
+
+    /// Whether the recording is open, and known to exist.
+    pub(super) fn is_listed(self) -> bool {
+        !self.is_closed.get() && self.place.index_in_group < self.group.recording_count().unwrap_or(1)
+    }
+
+    /// Whether the recording is listed, or may be once its files have been read.
+    pub(super) fn may_exist(self) -> bool {
+        !self.is_closed.get() && self.group.recording_count().is_none_or(|count| self.place.index_in_group < count)
+    }
+
+    pub(super) fn surveyed_rank(self) -> Option<u32> {
+        let Survey::Done(surveyed) = self.group.survey.get() else { return None };
+        surveyed.get(self.place.index_in_group)?.rank
+    }
+
+    /// Reads the files, unless this generation of them has been read with these dimensions, or turned out to have none.
+    pub(super) fn ensure_loaded(self, dims: Dims, generation: u32) {
         let has_no_dims = matches!(&*self.state.read_untracked(), LoadState::Ready(outline) if outline.dims.is_empty());
-        if has_no_dims || self.dims.read_value().as_ref() == Some(&dims) {
+        let is_current = |last: Reading| last.generation == generation && (has_no_dims || last.dims == dims);
+        if self.last_reading.get_value().is_some_and(is_current) {
             return;
         }
-        self.dims.set_value(Some(dims));
-        self.load();
+        self.last_reading.set_value(Some(Reading { dims: dims.clone(), generation }));
+        self.load(dims);
     }
 
     /// Starts to read the files in a new worker.
-    pub(super) fn load(self) {
+    fn load(self, dims: Dims) {
         self.stop(LoadState::Loading);
         self.progress.set(None);
         let engine = host().engine();
@@ -107,33 +135,23 @@ impl RecordingHandle {
         engine.set_on_progress(on_progress.into_js_value().unchecked_ref());
         self.engine.set_value(Some(engine.clone()));
         spawn_local(async move {
-            let result = self.read_files(&engine).await;
+            let result = self.read_files(&engine, &dims).await;
             // Reading may have been cancelled or started again in the meantime.
             if !self.uses_engine(&engine) {
                 return;
             }
             match result {
-                Ok(outline) => self.state.set(LoadState::Ready(Arc::new(outline))),
+                Ok(outline) => {
+                    self.states_rank.set(outline.rank.is_some());
+                    self.state.set(LoadState::Ready(Arc::new(outline)));
+                }
                 Err(message) => self.stop(LoadState::Failed(message)),
             }
         });
     }
 
-    async fn read_files(self, engine: &Engine) -> Result<Outline, String> {
-        let files = Array::new();
-        for source in self.sources.get_value() {
-            files.push(&source.fetch(engine).await?);
-        }
-        let dims = serde_wasm_bindgen::to_value(&self.dims.get_value().unwrap_or_default()).expect("a map of numbers");
-        let arguments = Array::of3(&files, &dims, &self.sibling_index.into());
-        let names = engine.call("open", &arguments).await.map_err(error_message)?;
-        let names: Vec<String> = Array::from(&names).iter().filter_map(|name| name.as_string()).collect();
-
-        let name = names.get(self.sibling_index).ok_or("The files have changed. Open them again.")?;
-        self.name.set(name.clone());
-        if self.sibling_index == 0 && self.sibling_names.read_untracked().is_empty() {
-            self.sibling_names.set(names[1..].to_vec());
-        }
+    async fn read_files(self, engine: &Engine, dims: &Dims) -> Result<Outline, String> {
+        self.group.read(engine, "open", dims, self.place.index_in_group).await?;
         let outline = ask(engine, &questions::outline().bytes).await?;
         outline.ok_or_else(|| "The worker did not describe the recording.".to_owned())
     }
@@ -152,8 +170,13 @@ impl RecordingHandle {
 
     /// Frees the recording's memory. It is read again when it is next shown.
     pub(super) fn unload(self) {
-        self.dims.set_value(None);
+        self.last_reading.set_value(None);
         self.stop(LoadState::Loading);
+    }
+
+    pub(super) fn close(self) {
+        self.is_closed.set(true);
+        self.unload();
     }
 
     pub(super) fn download_report(self) {
@@ -170,12 +193,26 @@ impl RecordingHandle {
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
-        let (answer, set_answer) = signal(None);
-        let query =
-            LiveQuery { recording: self, newest_question: StoredValue::new(None), is_asking: StoredValue::new(false) };
-        Effect::new(move || query.set_question(question().map(|asked| asked.bytes), set_answer));
-        answer
+        self.slow_query(question).latest
     }
+
+    /// Like [`Self::query`], for an answer that takes long enough for the user to mistake the last one for it.
+    pub(super) fn slow_query<T>(self, question: impl Fn() -> Option<Asked<T>> + 'static) -> SlowAnswer<T>
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
+        let (latest, set_answer) = signal(None);
+        let is_asking = RwSignal::new(false);
+        let query = LiveQuery { recording: self, newest_question: StoredValue::new(None), is_asking };
+        Effect::new(move || query.set_question(question().map(|asked| asked.bytes), set_answer));
+        SlowAnswer { latest, is_busy: is_asking.read_only() }
+    }
+}
+
+pub(super) struct SlowAnswer<T> {
+    pub(super) latest: LatestAnswer<T>,
+    /// Whether `latest` is the answer to an earlier question.
+    pub(super) is_busy: ReadSignal<bool>,
 }
 
 /// Keeps one answer up to date.
@@ -185,7 +222,7 @@ impl RecordingHandle {
 struct LiveQuery {
     recording: RecordingHandle,
     newest_question: StoredValue<Option<Vec<u8>>>,
-    is_asking: StoredValue<bool>,
+    is_asking: RwSignal<bool>,
 }
 
 impl LiveQuery {
@@ -201,13 +238,13 @@ impl LiveQuery {
             answer.set(None);
             return;
         };
-        if self.is_asking.get_value() {
+        if self.is_asking.get_untracked() {
             return;
         }
-        self.is_asking.set_value(true);
+        self.is_asking.set(true);
         spawn_local(async move {
             self.ask_until_current(&engine, question, answer).await;
-            self.is_asking.try_set_value(false);
+            self.is_asking.try_set(false);
         });
     }
 

@@ -1,6 +1,7 @@
 //! The row of tabs of one recording, and the open tab below it.
 
 use super::controls::{Labelled, select};
+use super::loading::problem;
 use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
 use super::viewer::Viewer;
@@ -84,7 +85,7 @@ fn tab_button(viewer: Viewer, tab: Tab, open_tab: Memo<Tab>) -> impl IntoView {
 
 fn tab_content(viewer: Viewer, recordings: OpenRecordings, tab: Tab) -> AnyView {
     if let Some(empty) = EmptyTab::of(viewer, tab) {
-        return empty.notice().into_any();
+        return empty.notice(&viewer.outline.read_value()).into_any();
     }
     match tab {
         Tab::Overview => overview::overview(viewer).into_any(),
@@ -135,6 +136,7 @@ fn device_chooser(viewer: Viewer) -> Option<impl IntoView> {
 }
 
 /// Why a recording cannot fill a tab, and what to do about it.
+#[derive(PartialEq)]
 struct EmptyTab {
     reason: &'static str,
     remedy: &'static str,
@@ -149,6 +151,10 @@ impl EmptyTab {
     const UNKNOWN_DIMS: Self = Self {
         reason: "Some of this model's dimensions are unknown",
         remedy: "Give the size of each dimension in the What if tab.",
+    };
+    const UNKNOWN_SHAPES: Self = Self {
+        reason: "The sizes of some of this model's tensors are unknown",
+        remedy: "Check the size of each dimension in the What if tab, if the model has any, or measure a run of it.",
     };
     const NO_ALLOCATIONS: Self = Self {
         reason: "This recording has no allocations",
@@ -170,8 +176,11 @@ impl EmptyTab {
         let outline = viewer.outline.read_value();
         let has_memory = !outline.devices.is_empty();
         let has_dims = !outline.dims.is_empty();
+        let has_lost_shapes = !outline.shape_errors.is_empty() && outline.dims.values().all(Option::is_some);
         match tab {
             Tab::Graph if !outline.has_graph => Some(Self::NO_GRAPH),
+            Tab::Memory | Tab::Addresses if !has_memory && has_lost_shapes => Some(Self::UNKNOWN_SHAPES),
+            Tab::WhatIf if !has_memory && has_lost_shapes && !has_dims => Some(Self::UNKNOWN_SHAPES),
             Tab::Memory | Tab::Addresses if !has_memory && has_dims => Some(Self::UNKNOWN_DIMS),
             Tab::Memory | Tab::Addresses | Tab::WhatIf if !has_memory && !has_dims => Some(Self::NO_ALLOCATIONS),
             Tab::Time | Tab::Roofline if outline.spans_end_ns.is_none() => Some(Self::NO_TIMINGS),
@@ -180,11 +189,13 @@ impl EmptyTab {
         }
     }
 
-    fn notice(self) -> impl IntoView {
+    fn notice(self, outline: &Outline) -> impl IntoView + use<> {
+        let errors = if self == Self::UNKNOWN_SHAPES { outline.shape_errors.clone() } else { Vec::new() };
         view! {
             <main>
                 <div class="notice">
                     <h2>{self.reason}</h2>
+                    {errors.into_iter().map(problem).collect_view()}
                     <p>{self.remedy}</p>
                 </div>
             </main>

@@ -8,7 +8,7 @@ use super::viewer::Viewer;
 use crate::questions;
 use highwater_core::tune::Tuning;
 use highwater_core::units::{format_bytes, format_ns};
-use highwater_core::view::tunings;
+use highwater_core::view::tunings::{self, Shortage};
 use leptos::prelude::*;
 
 const WIDTH: f64 = 560.0;
@@ -26,6 +26,10 @@ const SCRATCH_LABELS_Y: f64 = DOTS_BOTTOM + 18.0;
 const SCRATCH_TITLE_Y: f64 = HEIGHT - 6.0;
 /// The axis of scratch memory is at least this long, so that its labels differ even if no candidate needs any.
 const MIN_SCRATCH_AXIS_BYTES: u64 = 4;
+/// The axis of time is logarithmic, since one candidate can be a thousand times slower than the next. It has lines at
+/// these multiples of each power of ten, or only at the powers themselves if that would make too many.
+const TIME_MARK_FACTORS: [u64; 3] = [1, 2, 5];
+const MAX_TIME_MARKS: usize = 8;
 
 /// The room that a dot's label takes.
 const LABEL_WIDTH: f64 = 170.0;
@@ -36,25 +40,28 @@ const MAX_LABEL_CHARACTERS: usize = 26;
 pub(super) fn tuning(viewer: Viewer) -> impl IntoView {
     let all = viewer.recording.query(|| Some(questions::tunings()));
     let chosen = viewer.navigator.watch(|state| state.problem);
-    let problems = move || all.get().map(|all| table(viewer, &tunings::problems(&all)));
+    let outline = viewer.outline;
+    let problems =
+        move || all.get().map(|all| table(viewer, &tunings::problems(&all, &outline.read_value().shortages)));
     let chosen_problem = move || {
         let all = all.get()?;
-        let tuning = chosen.get().and_then(|index| all.get(index)).or(all.first())?;
-        Some(problem(viewer, tuning))
+        let position = chosen.get().filter(|position| *position < all.len()).unwrap_or(0);
+        let shortage = *outline.read_value().shortages.get(position)?;
+        Some(problem(viewer, all.get(position)?, shortage))
     };
     view! { <main class="page"><div class="sheets tuning">{problems} {chosen_problem}</div></main> }
 }
 
-fn problem(viewer: Viewer, tuning: &Tuning) -> impl IntoView + use<> {
+fn problem(viewer: Viewer, tuning: &Tuning, shortage: Shortage) -> impl IntoView + use<> {
     let votes =
         if tuning.votes.is_empty() { None } else { Some(view! { <p>"Voting: " {tuning.votes.join("; ")}</p> }) };
     view! {
         <section>
             <h2>{tuning.problem.to_string()}</h2>
             <p class="quiet">{tunings::place(tuning)}</p>
-            {scatter_plot(tuning)}
+            {scatter_plot(tuning, shortage)}
             {votes}
-            {table(viewer, &tunings::candidates(tuning))}
+            {table(viewer, &tunings::candidates(tuning, shortage))}
         </section>
     }
 }
@@ -67,7 +74,8 @@ struct TimedCandidate<'a> {
 }
 
 /// The candidates that have a time, fastest first.
-fn timed_candidates(tuning: &Tuning) -> Vec<TimedCandidate<'_>> {
+fn timed_candidates(tuning: &Tuning, shortage: Shortage) -> Vec<TimedCandidate<'_>> {
+    let chosen = tunings::chosen(tuning, shortage);
     let mut candidates = Vec::new();
     for measurement in tunings::fastest_first(tuning) {
         let Some(time_ns) = measurement.time_ns else { continue };
@@ -75,22 +83,22 @@ fn timed_candidates(tuning: &Tuning) -> Vec<TimedCandidate<'_>> {
             name: &measurement.name,
             time_ns,
             scratch_bytes: measurement.scratch_bytes,
-            is_chosen: tunings::is_chosen(tuning, measurement),
+            is_chosen: chosen == Some(measurement),
         });
     }
     candidates
 }
 
 /// Returns `None` if no candidate was timed.
-fn scatter_plot(tuning: &Tuning) -> Option<impl IntoView + use<>> {
-    let candidates = timed_candidates(tuning);
+fn scatter_plot(tuning: &Tuning, shortage: Shortage) -> Option<impl IntoView + use<>> {
+    let candidates = timed_candidates(tuning, shortage);
     let scale = ScatterScale::fitting(&candidates)?;
-    // Of two dots that lie close together only the faster has a label. The table names them all.
+    // Of two dots that lie close together only the faster has a label, unless the other was chosen. The table names them all.
     let mut labelled: Vec<Vec2> = Vec::new();
     let mut dots = Vec::new();
     for candidate in &candidates {
         let position = Vec2::new(scale.x(candidate.scratch_bytes), scale.y(candidate.time_ns));
-        let has_label = !labelled.iter().any(|other| labels_overlap(*other, position));
+        let has_label = candidate.is_chosen || !labelled.iter().any(|other| labels_overlap(*other, position));
         if has_label {
             labelled.push(position);
         }
@@ -99,46 +107,68 @@ fn scatter_plot(tuning: &Tuning) -> Option<impl IntoView + use<>> {
     let view_box = format!("0 0 {WIDTH} {HEIGHT}");
     Some(view! {
         <svg class="chart scatter" viewBox=view_box role="img" aria-label="Time against scratch">
-            {[0, 1, 2].map(|halves| scale.axis_marks(halves))}
-            <text x=TIME_LABELS_X y="12" text-anchor="end">"time"</text>
+            {scale.time_marks_ns.iter().map(|time_ns| scale.time_mark(*time_ns)).collect_view()}
+            {[0, 1, 2].map(|halves| scale.scratch_mark(halves))}
+            <text x="0" y="12">"time (log scale)"</text>
             <text x=(GRID_LEFT + WIDTH) / 2.0 y=SCRATCH_TITLE_Y text-anchor="middle">"scratch memory"</text>
             {dots}
         </svg>
     })
 }
 
-#[derive(Clone, Copy)]
 struct ScatterScale {
-    max_ns: u64,
+    /// The times that have a grid line, rising. There are at least two, and the axis runs from the first to the last.
+    time_marks_ns: Vec<u64>,
     max_bytes: u64,
 }
 
 impl ScatterScale {
     fn fitting(candidates: &[TimedCandidate]) -> Option<Self> {
+        let min_ns = candidates.iter().map(|candidate| candidate.time_ns).min()?;
         let max_ns = candidates.iter().map(|candidate| candidate.time_ns).max()?;
         let max_bytes = candidates.iter().map(|candidate| candidate.scratch_bytes).max()?;
-        Some(Self { max_ns: max_ns.max(1), max_bytes: max_bytes.max(MIN_SCRATCH_AXIS_BYTES) })
+        let mut time_marks_ns = marks_around(min_ns, max_ns, &TIME_MARK_FACTORS);
+        if time_marks_ns.len() > MAX_TIME_MARKS {
+            time_marks_ns = marks_around(min_ns, max_ns, &[1]);
+        }
+        Some(Self { time_marks_ns, max_bytes: max_bytes.max(MIN_SCRATCH_AXIS_BYTES) })
     }
 
-    fn x(self, bytes: u64) -> f64 {
+    fn x(&self, bytes: u64) -> f64 {
         DOTS_LEFT + (DOTS_RIGHT - DOTS_LEFT) * bytes as f64 / self.max_bytes as f64
     }
 
-    fn y(self, time_ns: u64) -> f64 {
-        DOTS_BOTTOM - (DOTS_BOTTOM - DOTS_TOP) * time_ns as f64 / self.max_ns as f64
+    fn y(&self, time_ns: u64) -> f64 {
+        let bottom_ns = self.time_marks_ns[0] as f64;
+        let top_ns = self.time_marks_ns[self.time_marks_ns.len() - 1] as f64;
+        let share = (time_ns as f64 / bottom_ns).ln() / (top_ns / bottom_ns).ln();
+        DOTS_BOTTOM - (DOTS_BOTTOM - DOTS_TOP) * share.clamp(0.0, 1.0)
     }
 
-    /// A grid line, and a label on each axis, at this many halves of the axes' lengths.
-    fn axis_marks(self, halves: u64) -> impl IntoView {
-        let time_ns = self.max_ns / 2 * halves;
-        let bytes = self.max_bytes / 2 * halves;
+    fn time_mark(&self, time_ns: u64) -> impl IntoView + use<> {
         let y = self.y(time_ns);
         view! {
             <line class="grid" x1=GRID_LEFT x2=WIDTH y1=y y2=y />
             <text x=TIME_LABELS_X y=y + TEXT_BASELINE_OFFSET text-anchor="end">{format_ns(time_ns)}</text>
-            <text x=self.x(bytes) y=SCRATCH_LABELS_Y text-anchor="middle">{format_bytes(bytes)}</text>
         }
     }
+
+    /// A label at this many halves of the axis's length.
+    fn scratch_mark(&self, halves: u64) -> impl IntoView + use<> {
+        let bytes = self.max_bytes / 2 * halves;
+        view! { <text x=self.x(bytes) y=SCRATCH_LABELS_Y text-anchor="middle">{format_bytes(bytes)}</text> }
+    }
+}
+
+/// The multiples of the powers of ten, from the last that is not above `min_ns` to the first that is above `max_ns`.
+fn marks_around(min_ns: u64, max_ns: u64, factors: &[u64]) -> Vec<u64> {
+    let mut marks = Vec::new();
+    for exponent in 0..u64::MAX.ilog10() {
+        marks.extend(factors.iter().map(|factor| factor * 10u64.pow(exponent)));
+    }
+    let last = marks.partition_point(|mark| *mark <= max_ns).clamp(1, marks.len() - 1);
+    let first = marks.partition_point(|mark| *mark <= min_ns).clamp(1, last) - 1;
+    marks[first..=last].to_vec()
 }
 
 fn is_in_right_half(position: Vec2) -> bool {

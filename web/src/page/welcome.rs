@@ -1,8 +1,11 @@
-//! The page before any recording is open. It offers examples, and says how to make a recording.
+//! The first page. It lists what is open, offers examples, and says how to make a recording.
 
+use super::controls::Labelled;
+use super::file_source::FileSource;
 use super::host::host;
+use super::loading::problem;
 use super::open_recordings::OpenRecordings;
-use super::recording::FileSource;
+use super::recording::RecordingHandle;
 use leptos::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -65,18 +68,59 @@ p.export_chrome_trace("trace.json")"#,
     },
 ];
 
-/// `server_error` says why the server could not list its files.
-pub(super) fn welcome(recordings: OpenRecordings, server_error: Option<String>) -> impl IntoView {
+pub(super) fn welcome(recordings: OpenRecordings) -> impl IntoView {
     view! {
         <main>
             <div class="notice">
-                {server_error.map(|error| view! { <p class="problem" role="alert">{error}</p> })}
+                {move || recordings.server_reply.get()?.err().map(problem)}
+                {missing_notice(recordings)}
+                {move || open_list(recordings)}
                 <h2>"Drop a recording here"</h2>
                 <p>"It is read in this browser, and nothing leaves your machine."</p>
                 {examples(recordings)}
                 {RECIPES.map(|recipe| view! { <h3>{recipe.title}</h3> <pre>{recipe.code}</pre> })}
             </div>
         </main>
+    }
+}
+
+/// Says so if the URL is of a recording that is not open, as that of a dropped file is after a reload.
+fn missing_notice(recordings: OpenRecordings) -> impl IntoView {
+    let missing = recordings.navigator.watch(move |state| {
+        if state.page.is_some() || recordings.chosen.get().is_some() {
+            return None;
+        }
+        state.recording_name.clone().or(state.file.map(|_| "a recording".to_owned()))
+    });
+    move || {
+        let text =
+            format!("This address is of {}, which is not open. Open it to return to that place.", missing.get()?);
+        Some(view! { <p class="warning opened" role="status">{text}</p> })
+    }
+}
+
+fn open_list(recordings: OpenRecordings) -> Option<impl IntoView> {
+    let labelled = recordings.labelled();
+    if labelled.is_empty() {
+        return None;
+    }
+    let close_all = move |_| recordings.close(&recordings.listed.get_untracked());
+    Some(view! {
+        <section class="opened" aria-label="Open files">
+            <div class="head"><h2>"Open files"</h2> <button class="link" on:click=close_all>"Close all"</button></div>
+            <ul>{labelled.into_iter().map(|entry| open_entry(recordings, entry)).collect_view()}</ul>
+        </section>
+    })
+}
+
+fn open_entry(recordings: OpenRecordings, entry: Labelled<RecordingHandle>) -> impl IntoView {
+    let recording = entry.value;
+    let close_label = format!("Close {}", entry.label);
+    view! {
+        <li>
+            <button class="link" title=recording.name() on:click=move |_| recordings.choose(recording)>{entry.label}</button>
+            <button class="link" aria-label=close_label on:click=move |_| recordings.close(&[recording])>"Close"</button>
+        </li>
     }
 }
 

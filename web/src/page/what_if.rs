@@ -2,6 +2,8 @@
 
 use super::chart::MemoryChart;
 use super::controls::{Labelled, copy_button, facts, select};
+use super::loading::{busy_sign, problem, warnings};
+use super::recording::SlowAnswer;
 use super::table::table;
 use super::url_state::Navigator;
 use super::viewer::Viewer;
@@ -32,7 +34,9 @@ pub(super) fn what_if(viewer: Viewer) -> impl IntoView {
     let dimensions =
         if outline.dims.is_empty() { None } else { Some(dimensions_form(viewer.navigator, &outline.dims)) };
     let replay = if outline.devices.is_empty() { None } else { Some(replay(viewer)) };
-    view! { <main class="page">{dimensions} {replay}</main> }
+    // An error in the shapes is why such a model has no memory to replay. Beside a replay, it is one of the warnings.
+    let shape_errors = if replay.is_none() { outline.shape_errors.clone() } else { Vec::new() };
+    view! { <main class="page">{dimensions} {shape_errors.into_iter().map(problem).collect_view()} {replay}</main> }
 }
 
 /// The field for the size of one of a model's named dimensions.
@@ -76,7 +80,8 @@ fn typed_sizes(fields: &[DimensionField]) -> BTreeMap<String, u32> {
 
 fn replay(viewer: Viewer) -> impl IntoView {
     let form = ReplayForm::new(viewer);
-    let verdict = viewer.recording.query(move || Some(questions::verdict(viewer.device.get(), form.choice.get()?)));
+    let SlowAnswer { latest: verdict, is_busy: is_replaying } =
+        viewer.recording.slow_query(move || Some(questions::verdict(viewer.device.get(), form.choice.get()?)));
 
     let zoom = AxisZoom::new(viewer.navigator, viewer.whole_axis);
     let mut chart = MemoryChart::new(viewer, zoom, CHART_HEIGHT, form.choice.into());
@@ -86,29 +91,38 @@ fn replay(viewer: Viewer) -> impl IntoView {
         Err(_) => None,
     });
 
-    let advice = viewer.recording.query(move || {
+    let SlowAnswer { latest: advice, is_busy: is_advising } = viewer.recording.slow_query(move || {
         // Advice takes a dozen replays, so it waits for the verdict.
         verdict.get()?;
         Some(questions::advice(viewer.device.get(), form.choice.get()?.capacity))
     });
-    let verdict_view = move || match &*verdict.get()? {
-        Ok(verdict) => Some(outcome(verdict).into_any()),
-        Err(error) => Some(view! { <p class="problem" role="alert">{error.clone()}</p> }.into_any()),
+    let verdict_view = move || match verdict.get().as_deref() {
+        Some(Ok(verdict)) if !is_replaying.get() => outcome(verdict).into_any(),
+        Some(Err(error)) if !is_replaying.get() => problem(error.clone()).into_any(),
+        _ => busy_sign("Replaying…").into_any(),
     };
-    let advice_view = move || match advice.get() {
-        Some(advice) => remedies(viewer, &advice, form).into_any(),
-        None if form.current().capacity.trim().is_empty() => {
-            view! { <p class="quiet">"Give a capacity to see what would make the run fit in it."</p> }.into_any()
+    // The advice is built again only for another capacity, so that a setting that was clicked keeps the focus.
+    let has_verdict = Memo::new(move |_| verdict.read().is_some());
+    let advice_view = move || {
+        if is_advising.get() || !has_verdict.get() {
+            return busy_sign("Trying other settings…").into_any();
         }
-        None => ().into_any(),
+        match advice.get().as_deref() {
+            Some(Ok(advice)) => remedies(viewer, advice, form).into_any(),
+            Some(Err(reason)) => problem(format!("There is no advice: {reason}.")).into_any(),
+            None => {
+                view! { <p class="quiet">"Give a capacity to see what would make the run fit in it."</p> }.into_any()
+            }
+        }
     };
     view! {
-        <section>
+        <section aria-busy=move || is_replaying.get().to_string()>
             <div class="fields">
                 {form.allocator_field()} {form.settings_field()} {form.capacity_field()} {zoom.hint()}
             </div>
             {chart.interactive()}
         </section>
+        {move || viewer.memory().map(|memory| warnings(&memory.warnings))}
         <div class="sheets">
             <section aria-label="The replay">{verdict_view}</section>
             <section aria-label="What would fit">{advice_view}</section>
@@ -197,6 +211,7 @@ fn outcome(verdict: &ReplayVerdict) -> impl IntoView + use<> {
         <h2 class:failed=!verdict.completes>{title}</h2>
         <p>{verdict.heading.clone()}</p>
         {facts(&verdict.facts)}
+        {warnings(&verdict.warnings)}
         {notes.collect_view()}
     }
 }
@@ -212,10 +227,11 @@ fn remedies(viewer: Viewer, advice: &Advice, form: ReplayForm) -> impl IntoView 
         <h2>"What would fit"</h2>
         <p>{advice.text.clone()}</p>
         {advice.assignment.clone().map(shell_line)}
+        {warnings(&advice.warnings)}
         {settings_heading}
         <ul>{settings.collect_view()}</ul>
         {table(viewer, &advice.savings)}
-        {advice.note.clone().map(|note| view! { <p class="quiet">{note}</p> })}
+        {advice.why_no_savings.clone().map(|note| view! { <p class="quiet">{note}</p> })}
     }
 }
 

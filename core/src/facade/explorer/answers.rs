@@ -3,6 +3,7 @@
 use super::Explorer;
 use crate::diff::Tally;
 use crate::facade::DiffQuestion;
+use crate::fit::Fit;
 use crate::view::changes::Comparison;
 use crate::view::what_if::WatchedReplay;
 use crate::view::{Advice, ReplayChoice, ReplayVerdict};
@@ -39,12 +40,15 @@ impl Explorer {
         }
     }
 
-    /// What would make the recording fit. Returns `None` unless `capacity` is a size.
-    pub fn advice(&self, device: usize, capacity: String) -> Option<Advice> {
-        let name = &self.recording().memory.get(device)?.device;
+    /// What would make the recording fit, or why that cannot be told. Returns `None` unless `capacity` is a size.
+    pub fn advice(&self, device: usize, capacity: String) -> Option<Result<Advice, String>> {
+        let recording = self.recording();
+        recording.memory.get(device)?;
         let capacity_bytes = crate::units::parse_capacity(capacity.trim()).ok()?;
-        let fit = self.open.fit(Some(name), Some(capacity_bytes)).ok()?;
-        Some(Advice::of(&fit, &capacity))
+        Some(match Fit::from_analysis(self.open.analysis(), device, Some(capacity_bytes)) {
+            Ok(fit) => Ok(Advice::of(&fit, &capacity, recording.warnings())),
+            Err(reason) => Err(reason.to_string()),
+        })
     }
 
     // Comparing. The page asks the new recording for its tally, and gives that to the old one.
@@ -55,6 +59,6 @@ impl Explorer {
 
     pub fn compare_to(&self, device: Option<String>, new: Box<Tally>) -> Result<Comparison, String> {
         let answer = self.open.diff_to(&new, &DiffQuestion { device, max_growth: None })?;
-        Ok(Comparison::of(&answer.diff))
+        Ok(Comparison::of(&answer.diff, answer.why_no_changes))
     }
 }
