@@ -227,3 +227,27 @@ need_chromium() {
     give_up "The browser tests need Chromium. Install it (sudo apt-get install chromium), or set CHROMIUM to Chrome's path."
   export CHROMIUM
 }
+
+# Sets FIREFOX to the first Firefox on the PATH, unless it is set already.
+find_firefox() {
+  FIREFOX=${FIREFOX:-$(command -v firefox-esr firefox | head -n 1 || true)}
+}
+
+# Exports FIREFOX and GECKODRIVER, the paths of the browser and of the program through which Selenium drives it.
+need_firefox() {
+  find_firefox
+  if [ -z "$FIREFOX" ] && [ "$(id -u)" = 0 ] && have apt-get; then
+    say "Installing Firefox"
+    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y firefox-esr >/dev/null
+    find_firefox
+  fi
+  [ -n "$FIREFOX" ] ||
+    give_up "The browser tests need Firefox. Install it (sudo apt-get install firefox-esr), or set FIREFOX to its path."
+
+  GECKODRIVER=${GECKODRIVER:-$(command -v geckodriver || true)}
+  if [ -z "$GECKODRIVER" ]; then
+    from_conda geckodriver geckodriver || give_up "The tests in Firefox need geckodriver. Install it, or micromamba."
+    GECKODRIVER=$cache/geckodriver/bin/geckodriver
+  fi
+  export FIREFOX GECKODRIVER
+}

@@ -63,6 +63,13 @@ def append_worker_start() -> None:
         worker.write(read_text(ROOT / "www/worker-start.js"))
 
 
+def inline_icon() -> None:
+    """A browser fetches the icon whenever the page's address changes, which fails once the server has stopped."""
+    address = f"data:image/svg+xml,{urllib.parse.quote(read_text(DIST / 'icon.svg'))}"
+    page = read_text(DIST / "index.html").replace('href="icon.svg"', f'href="{address}"')
+    (DIST / "index.html").write_text(page, encoding="utf-8")
+
+
 def policy_hash(inline_text: str) -> str:
     """The source with which a content security policy allows one inline script or style."""
     digest = hashlib.sha256(inline_text.encode()).digest()
@@ -73,15 +80,13 @@ def write_single_page() -> None:
     """Writes the start of the page of `view -o`. Its script and styles are inline, and it may load nothing else."""
     script = read_text(DIST / "start.js")
     style = read_text(DIST / "style.css") + read_text(DIST / "pages.css")
-    icon = read_text(DIST / "icon.svg")
     page = read_text(DIST / "index.html")
 
-    offline_policy = f"default-src 'none'; connect-src blob: data:; img-src data:; style-src {policy_hash(style)}"
+    offline_policy = f"default-src 'none'; connect-src blob: data:; style-src {policy_hash(style)}"
     replacements = {
         "default-src 'self'": offline_policy,
         "script-src 'self'": f"script-src blob: {policy_hash(script)}",
         "worker-src 'self'": "worker-src",
-        'href="icon.svg"': f'href="data:image/svg+xml,{urllib.parse.quote(icon)}"',
         '<link rel="stylesheet" href="style.css" />': f"<style>{style}</style>",
         '<link rel="stylesheet" href="pages.css" />': "",
         '<script type="module" src="start.js">': f'<script type="module">{script}',
@@ -119,6 +124,7 @@ def main() -> None:
         return
     run_trunk()
     append_worker_start()
+    inline_icon()
     write_single_page()
     pack_archive()
     SOURCES_HASH.write_text(sources_hash + "\n")

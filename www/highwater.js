@@ -135,7 +135,8 @@ export async function predict(samples, { batch, capacity, device, signal } = {})
   return withEngine(signal, async (engine) => {
     for (const sample of Object.values(samples)) {
       const known = sample instanceof Recording ? internals.get(sample) : undefined;
-      await readOneRecording(engine, "add_sample", known?.source ?? { files: listOfFiles("predict", sample), dims: {} });
+      const source = known?.source ?? { files: listOfFiles("predict", sample), dims: {} };
+      await readOneRecording(engine, "add_sample", source);
     }
     return /** @type {object} */ (await engine.call("predict", [options]));
   });

@@ -69,7 +69,7 @@ async function hasLocalFileChanged(file) {
 
 /**
  * @param {string} name
- * @returns {Promise<string>} The address of a copy in memory, from which workers start even after the server has stopped.
+ * @returns {Promise<string>} The address of a copy in memory, so that workers start even if the server has stopped.
  */
 async function addressOfCopy(name) {
   if (isPacked || !name.endsWith(".js")) return addressOf(name);

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import os
 import tarfile
 import threading
@@ -64,3 +65,31 @@ def tab(page, name):
 
 def rows(page, title):
     return page.get_by_role("table", name=title).locator("tbody tr")
+
+
+def header_button(page, name):
+    return page.get_by_role("banner").get_by_role("button", name=name, exact=True)
+
+
+def open_files(page, *paths):
+    page.get_by_role("banner").locator("input[type=file]").set_input_files(paths)
+
+
+def fill_in(page, label, text):
+    page.get_by_label(label, exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def ask_for_largest_batch(page, sizes, capacity):
+    """`sizes` has each sample's batch size under its file's name."""
+    header_button(page, "Predict").click()
+    for name, size in sizes.items():
+        page.get_by_role("spinbutton", name=name).fill(str(size))
+    fill_in(page, "Capacity", capacity)
+    return page.get_by_label("The prediction")
+
+
+def downloaded_json(page):
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download JSON").click()
+    return json.loads(download.value.path().read_text())

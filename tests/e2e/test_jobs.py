@@ -4,8 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from browsing import peak
+from browsing import header_button, open_files, peak, rows
 from conftest import OOM, ROOT, STREAMS, ask, run
+from made_up import write_profiled_job
 from playwright.sync_api import expect
 
 
@@ -46,20 +47,41 @@ def test_each_rank_joins_its_own_execution_trace():
     assert files == [f"./pt.trace.rank{rank}.gz + ./et.rank{rank}.gz" for rank in range(2)]
 
 
-def test_the_viewer_lists_the_ranks_and_holds_only_a_few(page, view, job):
-    fetched = []
-    page.on("request", lambda request: fetched.append(request.url.partition("/files/")[2]))
+def test_the_viewer_opens_on_the_job_and_holds_only_a_few_ranks(page, view, job):
+    (job / "rank3.pickle.gz").write_bytes(STREAMS.read_bytes()[:-2000])
     page.goto(view(job))
+    expect(page.get_by_label("The job")).to_contain_text("only rank 10 ran out")
+    expect(page.get_by_role("alert")).to_contain_text("Left out: job/rank3.pickle.gz")
+    expect(rows(page, "Ranks")).to_have_count(11)
+    page.get_by_role("button", name="See the memory of rank 10").click()
+    expect(peak(page, "reserved")).to_contain_text("1.86 GiB")
+
     chooser = page.get_by_label("Recording")
-    expect(chooser.locator("option")).to_have_text([f"job/rank{rank}.pickle.gz" for rank in range(12)])
-    expect(peak(page, "reserved")).to_be_visible()
-    visited = [10, 1, 2, 3, 4, 10]
-    for rank in visited:
+    expect(chooser.locator("option")).to_have_text([f"rank{rank}.pickle.gz" for rank in range(12)])
+    for rank in [1, 2, 4, 5, 10]:
         with page.expect_worker():
             chooser.select_option(index=rank)
         expect(peak(page, "reserved")).to_contain_text("1.86 GiB" if rank == 10 else "404.0 MiB")
-    assert [int(number) for number in fetched if number] == [0, *visited]
     assert len(page.workers) == 4
+
+
+def test_dropped_ranks_are_a_job_and_each_opens_by_its_number(page, view):
+    page.goto(view())
+    expect(page.get_by_text("Drop a recording here")).to_be_visible()
+    open_files(page, *reversed(write_profiled_job([f"rank{rank}.json" for rank in range(4)])))
+    expect(page.get_by_label("The job")).to_contain_text("rank 3: the median rank waits")
+    expect(page.get_by_label("The job")).to_contain_text("is waiting for the last of these ranks to arrive")
+    page.get_by_role("button", name="Rank 1", exact=True).click()
+    expect(peak(page, "allocated")).to_contain_text("64.0 MiB")
+    page.go_back()
+    expect(rows(page, "Ranks").last).to_contain_text("straggler")
+
+
+def test_ranks_that_only_the_contents_tell_are_offered_as_a_job(page, view):
+    page.goto(view(*sorted(write_profiled_job(["host-c.json", "host-a.json", "host-b.json"]))))
+    header_button(page, "Job").click()
+    page.get_by_role("button", name="See the straggler, rank 2").click()
+    expect(page.get_by_label("Recording").locator("option:checked")).to_have_text("rank 2: host-b.json")
 
 
 def test_tables_are_partitioned_and_a_second_export_replaces_the_first(job):

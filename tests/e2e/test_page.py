@@ -50,7 +50,7 @@ def test_a_static_host_is_enough_and_nothing_else_is_asked_for(page, static_site
 
     assert len(page.workers) == 2
     assert static_site + "worker_bg.wasm" in requests
-    assert [url for url in requests if not url.startswith(static_site)] == []
+    assert [url for url in requests if not url.startswith((static_site, "blob:"))] == []
 
 
 def test_a_bad_file_gives_a_message_and_the_page_goes_on(page, view):

@@ -30,6 +30,21 @@ def test_nothing_else_is_served(view, tmp_path):
     assert {get(address, path)[0] for path in paths} == {404}
 
 
+def test_only_another_recording_can_take_a_served_files_place(view, tmp_path):
+    served = tmp_path / "run"
+    served.write_bytes(MLP.read_bytes())
+    address = view(served)
+    served.unlink()
+    assert get(address, "files/0") == (200, MLP.read_bytes())
+
+    (tmp_path / "private.txt").write_text("private")
+    served.symlink_to("private.txt")
+    assert get(address, "files/0") == (409, b"the file has been replaced by one that is no recording\n")
+    served.unlink()
+    served.write_bytes(OOM.read_bytes())
+    assert get(address, "files/0") == (200, OOM.read_bytes())
+
+
 def test_each_server_needs_its_own_secret(view):
     address, other = view(MLP), view(MLP)
     assert get(address, "files/0")[0] == 200

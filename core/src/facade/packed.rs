@@ -1,4 +1,4 @@
-//! A recording as the offline page holds it: a line that marks it, a line of JSON, and then a file that can be imported.
+//! A recording as the offline page holds it: a line that marks it, a line of JSON, and then a file to import.
 //!
 //! The page and its recordings are written together, so this is no stable format.
 

@@ -37,7 +37,7 @@ pub(crate) fn why_no_changes(diff: &Diff, compared_lists: &[&str]) -> Option<Str
         return None;
     }
     Some(match compared_lists {
-        [] => "Cannot tell what changed, since no source lines, modules, ops or roles could be compared".to_owned(),
+        [] => "Cannot tell which source lines, modules, ops or roles changed, since none could be compared".to_owned(),
         [only] => format!("Nothing changed among the {only}"),
         [others @ .., last] => format!("Nothing changed among the {} and {last}", others.join(", ")),
     })

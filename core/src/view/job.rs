@@ -117,8 +117,9 @@ fn warnings_of_ranks(reports: &[Report]) -> Vec<String> {
         let others: Vec<String> = occurrences[1..].iter().map(|other| other.rank.to_string()).collect();
         texts.push(match others.len() {
             0 => format!("Rank {rank}: {warning}"),
-            1..MAX_NAMED_RANKS => format!("Rank {rank}, and likewise {}: {warning}", others.join(", ")),
-            count => format!("Rank {rank}, and likewise {}: {warning}", format_plural(count as u64, "other")),
+            1 => format!("Rank {rank}, and likewise rank {}: {warning}", others[0]),
+            2..MAX_NAMED_RANKS => format!("Rank {rank}, and likewise ranks {}: {warning}", others.join(", ")),
+            count => format!("Rank {rank}, and likewise {}: {warning}", format_plural(count as u64, "other rank")),
         });
     }
     texts
@@ -140,9 +141,11 @@ pub fn facts(job: &Job) -> Vec<Fact> {
     if let Some(steps) = job.step_ns {
         facts.push(Fact::new("Step", describe_spread(steps, Unit::Ns, job.ranks.len())));
     }
-    if let Some(first) = job.ranks.iter().find(|rank| Some(rank.rank) == job.runs_out_first) {
-        facts.push(Fact::new("Runs out first", describe_first_to_run_out(job, first)));
-    }
+    let first_to_run_out = match job.ranks.iter().find(|rank| Some(rank.rank) == job.runs_out_first) {
+        Some(first) => describe_first_to_run_out(job, first),
+        None => "cannot tell, since no rank's memory was recorded".to_owned(),
+    };
+    facts.push(Fact::new("Runs out first", first_to_run_out));
     if let Some(straggler) = describe_straggler(job) {
         facts.push(Fact::new("Straggler", straggler));
     }

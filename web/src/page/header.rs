@@ -12,11 +12,14 @@ pub(super) fn header(recordings: OpenRecordings, page: Memo<Option<Page>>) -> im
     let may_be_job = Memo::new(move |_| may_be_job(&recordings.listed.read()));
     let is_empty = move || recordings.listed.read().is_empty();
     let go_to = move |page| recordings.navigator.go(|state| state.page = Some(page));
+    let go_home = move |_| go_to(Page::Welcome);
     let aria_current = move |own_page| if page.get() == Some(own_page) { Some("page") } else { None };
     let close = move |_| recordings.close(shown.get_untracked().as_slice());
     view! {
         <header>
-            <h1><button class="link" title="The welcome page" on:click=move |_| go_to(Page::Welcome)>"Highwater"</button></h1>
+            <h1>
+                <button class="link" title="The welcome page" on:click=go_home>"Highwater"</button>
+            </h1>
             {move || recording_chooser(recordings, shown)}
             <button hidden=move || shown.get().is_none() on:click=close>"Close file"</button>
             <span class="last"></span>
@@ -27,7 +30,11 @@ pub(super) fn header(recordings: OpenRecordings, page: Memo<Option<Page>>) -> im
             >
                 "Job"
             </button>
-            <button hidden=is_empty aria-current=move || aria_current(Page::Predict) on:click=move |_| go_to(Page::Predict)>
+            <button
+                hidden=is_empty
+                aria-current=move || aria_current(Page::Predict)
+                on:click=move |_| go_to(Page::Predict)
+            >
                 "Predict"
             </button>
             {file_button("Open…", recordings)}

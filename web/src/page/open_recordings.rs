@@ -144,7 +144,7 @@ impl OpenRecordings {
         // After a reload the URL still says where the user was, even if that is in a file that has yet to be dropped.
         let keeps_place = match state.page {
             Some(Page::Predict) => true,
-            Some(Page::Job) => are_first || names.iter().any(|name| rank_in_name(name).is_some()),
+            Some(Page::Job) => (are_first && names.len() > 1) || names.iter().any(|name| rank_in_name(name).is_some()),
             Some(Page::Welcome) => !has_server_replied,
             None if url_names_recording => are_awaited || !has_server_replied,
             None => are_first && (state.tab.is_some() || !are_named_as_ranks(&names)),

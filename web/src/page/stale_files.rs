@@ -39,7 +39,9 @@ pub(super) fn stale_notice(recordings: OpenRecordings, groups: &[FileGroup]) -> 
         "A browser cannot read a dropped file again, so close it and open it anew.".into_any()
     };
     Some(view! {
-        <p class="warning stale" role="status">{subject} " changed on disk, so what is shown is out of date. " {remedy}</p>
+        <p class="warning stale" role="status">
+            {subject} " changed on disk, so what is shown is out of date. " {remedy}
+        </p>
     })
 }
 

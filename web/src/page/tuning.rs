@@ -93,7 +93,8 @@ fn timed_candidates(tuning: &Tuning, shortage: Shortage) -> Vec<TimedCandidate<'
 fn scatter_plot(tuning: &Tuning, shortage: Shortage) -> Option<impl IntoView + use<>> {
     let candidates = timed_candidates(tuning, shortage);
     let scale = ScatterScale::fitting(&candidates)?;
-    // Of two dots that lie close together only the faster has a label, unless the other was chosen. The table names them all.
+    // Of two dots that lie close together only the faster has a label, unless the other was chosen.
+    // The table names them all.
     let mut labelled: Vec<Vec2> = Vec::new();
     let mut dots = Vec::new();
     for candidate in &candidates {

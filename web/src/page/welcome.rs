@@ -115,11 +115,13 @@ fn open_list(recordings: OpenRecordings) -> Option<impl IntoView> {
 
 fn open_entry(recordings: OpenRecordings, entry: Labelled<RecordingHandle>) -> impl IntoView {
     let recording = entry.value;
+    let show = move |_| recordings.choose(recording);
+    let close = move |_| recordings.close(&[recording]);
     let close_label = format!("Close {}", entry.label);
     view! {
         <li>
-            <button class="link" title=recording.name() on:click=move |_| recordings.choose(recording)>{entry.label}</button>
-            <button class="link" aria-label=close_label on:click=move |_| recordings.close(&[recording])>"Close"</button>
+            <button class="link" title=recording.name() on:click=show>{entry.label}</button>
+            <button class="link" aria-label=close_label on:click=close>"Close"</button>
         </li>
     }
 }
