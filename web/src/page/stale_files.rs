@@ -40,7 +40,7 @@ pub(super) fn stale_notice(recordings: OpenRecordings, groups: &[FileGroup]) -> 
     };
     Some(view! {
         <p class="warning stale" role="status">
-            {subject} " changed on disk, so what is shown is out of date. " {remedy}
+            {subject} " changed on disk, so what is shown may be out of date. " {remedy}
         </p>
     })
 }
