@@ -63,6 +63,8 @@ def test_an_address_means_the_same_recording_of_a_folder_after_a_reload(page, vi
     fragment = page.url.partition("#")[2]
     page.goto(f"{view(OOM, MLP, STREAMS, OOM, BATCH_4)}#{fragment}")
     expect(peak(page, "allocated")).to_contain_text("120.1 MiB")
+    page.goto(re.sub(r"file=\d+", "file=1", page.url))
+    expect(peak(page, "allocated")).to_contain_text("89.8 KiB")
 
 
 def test_compare_does_not_take_another_recording_for_one_that_is_gone(page, view):

@@ -35,6 +35,7 @@ mod table;
 mod tabs;
 mod time;
 mod tuning;
+mod url_names;
 mod url_state;
 mod viewer;
 mod wait_marks;

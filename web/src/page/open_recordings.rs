@@ -9,6 +9,7 @@ use super::file_group::FileGroup;
 use super::file_source::{FileSource, group_files, served_groups};
 use super::plan_trials::plan_beside;
 use super::recording::RecordingHandle;
+use super::url_names::{name_for, named_identity, show_in};
 use super::url_state::{Navigator, UrlState};
 use highwater_core::facade::are_named_as_ranks;
 use highwater_core::import::rank_in_name;
@@ -51,7 +52,7 @@ impl OpenRecordings {
             listed
         });
         let position = navigator.watch(|state| state.file);
-        let identity = navigator.watch(|state| state.recording_name.clone());
+        let identity = navigator.watch(named_identity);
         let chosen = Memo::new(move |_| {
             let at_position = recordings.read().get(position.get().unwrap_or(shown_first.get())).copied();
             let at_position = at_position.filter(|recording| recording.may_exist());
@@ -86,8 +87,8 @@ impl OpenRecordings {
 
     /// The name keeps a zoom or a pick from being applied to another recording after a reload.
     fn name_chosen_in_url(self) {
-        if let Some(identity) = self.chosen.get().and_then(RecordingHandle::identity) {
-            self.navigator.adjust(|state| state.recording_name = Some(identity));
+        if let Some(name) = self.chosen.get().and_then(name_for) {
+            self.navigator.adjust(|state| state.recording_name = Some(name));
         }
     }
 
@@ -137,7 +138,7 @@ impl OpenRecordings {
             self.shown_first.set(shown.place.position);
         }
         let names: Vec<String> = added.iter().map(|recording| recording.name()).collect();
-        let url_names_recording = state.recording_name.is_some() || state.file.is_some();
+        let url_names_recording = named_identity(&state).is_some() || state.file.is_some();
         let are_awaited = url_names_recording && was_chosen.is_none() && self.chosen.get().is_some();
         let has_server_replied = self.server_reply.read().is_some();
 
@@ -244,12 +245,4 @@ impl OpenRecordings {
             }
         });
     }
-}
-
-/// Makes the state show another recording. The sizes that were given for a prediction are kept.
-pub(super) fn show_in(state: &mut UrlState, recording: RecordingHandle, tab: Option<Tab>) {
-    let sizes = state.sizes.take();
-    state.switch_file(recording.place.position, tab);
-    state.recording_name = untrack(|| recording.identity());
-    state.sizes = sizes;
 }

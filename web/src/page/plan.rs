@@ -1,10 +1,11 @@
 //! A plan: its options as bars against the card's room, the lines to paste, and what was left out.
 
 use super::controls::copy_button;
-use super::open_recordings::{OpenRecordings, show_in};
+use super::open_recordings::OpenRecordings;
 use super::overview::statements;
 use super::plan_trials::find_trial;
 use super::plot::{band_class, swatch};
+use super::url_names::show_in;
 use super::viewer::Viewer;
 use crate::questions;
 use highwater_core::units::format_bytes;

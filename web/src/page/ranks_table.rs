@@ -1,8 +1,9 @@
 //! A job's ranks as a table. Its rows lead to other recordings, and its bars show the spread.
 
 use super::controls::copy_button;
-use super::open_recordings::{OpenRecordings, show_in};
+use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
+use super::url_names::show_in;
 use highwater_core::view::job::{JobSummary, RankLink};
 use highwater_core::view::{Cell, SortColumn, Table};
 use leptos::prelude::*;

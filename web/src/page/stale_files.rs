@@ -2,6 +2,7 @@
 
 use super::file_group::FileGroup;
 use super::open_recordings::OpenRecordings;
+use super::url_names::show_in;
 use highwater_core::view::file_names::short_names;
 use leptos::task::spawn_local;
 use leptos::{ev, prelude::*};
@@ -46,12 +47,19 @@ pub(super) fn stale_notice(recordings: OpenRecordings, groups: &[FileGroup]) -> 
 }
 
 fn read_afresh(recordings: OpenRecordings, groups: &[FileGroup]) {
-    if recordings.chosen.get_untracked().is_some_and(|chosen| groups.contains(&chosen.group)) {
-        // The new contents have other events and blocks under the same numbers.
+    if let Some(chosen) = recordings.chosen.get_untracked()
+        && groups.contains(&chosen.group)
+    {
+        // The new contents have other events, blocks and nodes under the same numbers, so only the questions are kept.
         recordings.navigator.adjust(|state| {
-            state.moment = None;
-            state.clear_zoom();
-            state.clear_selection();
+            let old = state.clone();
+            show_in(state, chosen, old.tab);
+            state.page = old.page;
+            state.compared_file = old.compared_file;
+            state.swap = old.swap;
+            state.allocator = old.allocator;
+            state.conf = old.conf;
+            state.capacity = old.capacity;
         });
     }
     for group in groups {

@@ -6,6 +6,7 @@ use super::host::host;
 use super::loading::problem;
 use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
+use super::url_names::named_identity;
 use leptos::prelude::*;
 
 #[derive(Clone, Copy)]
@@ -90,7 +91,7 @@ fn missing_notice(recordings: OpenRecordings) -> impl IntoView {
         if state.page.is_some() || recordings.chosen.get().is_some() {
             return None;
         }
-        state.recording_name.clone().or(state.file.map(|_| "a recording".to_owned()))
+        named_identity(state).or(state.file.map(|_| "a recording".to_owned()))
     });
     move || {
         let text =
