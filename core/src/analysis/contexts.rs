@@ -196,9 +196,15 @@ impl ModuleCall {
     }
 }
 
-/// Reads the scopes of a node's name. The module's path leaves out those that only say which pass the node is in, so
-/// that a module has the same path in the forward and the backward pass.
-fn node_context(node: NodeRef, modules: &mut Strings, has_own_names: bool) -> CodeContext {
+/// What the scopes of a node's name tell.
+pub(crate) struct NodeScopes<'a> {
+    pub(crate) phase: Phase,
+    /// The scopes, outermost first, without those that only say which pass the node is in. So a module has the same
+    /// path in the forward and the backward pass.
+    pub(crate) path: Vec<&'a str>,
+}
+
+pub(crate) fn node_scopes(node: NodeRef<'_>) -> NodeScopes<'_> {
     let scopes = node.name.rsplit_once('/').map_or("", |(scopes, _)| scopes);
     let mut phase = Phase::Other;
     let mut path = Vec::new();
@@ -218,6 +224,11 @@ fn node_context(node: NodeRef, modules: &mut Strings, has_own_names: bool) -> Co
     if tensorflow::is_optimizer_op(node.op) {
         phase = Phase::Optimizer;
     }
+    NodeScopes { phase, path }
+}
+
+fn node_context(node: NodeRef, modules: &mut Strings, has_own_names: bool) -> CodeContext {
+    let NodeScopes { phase, mut path } = node_scopes(node);
     let module = if has_own_names {
         path.iter().rev().find_map(|name| modules.find(name))
     } else {

@@ -10,8 +10,12 @@ use std::hash::Hash;
 
 /// What is live after an event, or at the start for `None`. Each list has at most `rows` entries.
 pub(crate) fn live_after(device: DeviceAnalysis, moment: Option<EventIndex>, rows: usize) -> Live {
+    summarize(device, device.live_after(moment).collect(), rows)
+}
+
+/// Sums up some blocks that are live together. Each list has at most `rows` entries.
+pub(crate) fn summarize(device: DeviceAnalysis, mut live: Vec<AllocationId>, rows: usize) -> Live {
     let blocks = &device.memory.allocations;
-    let mut live: Vec<AllocationId> = device.live_after(moment).collect();
     live.sort_by_key(|id| (Reverse(blocks[*id].requested), blocks[*id].address, blocks[*id].born));
     let single_blocks = live.iter().copied().filter(|id| !blocks[*id].is_aggregate);
     Live {

@@ -56,6 +56,11 @@ pub(crate) fn is_copy_within_device(name: &str) -> bool {
     name.contains("DtoD") || name.contains("DeviceToDevice")
 }
 
+/// Whether a copy's name says that it runs from the host to a device or back, as `Memcpy HtoD` does.
+pub(crate) fn is_copy_between_host_and_device(name: &str) -> bool {
+    ["HtoD", "DtoH", "H2D", "D2H", "HostToDevice", "DeviceToHost"].iter().any(|direction| name.contains(direction))
+}
+
 /// Whether a PyTorch op moves a tensor between the host and a device.
 pub(crate) fn is_transfer_op(op: &str) -> bool {
     matches!(op, "aten::to" | "aten::_to_copy" | "aten::copy_")

@@ -1,6 +1,6 @@
 //! Sorts a device's blocks into the coloured bands of the memory chart, and tells what each band holds at any moment.
 
-use super::holders::{Grouping, owner_name};
+use super::holders::{Grouping, HolderId, HolderMatcher, NO_MODULE, NO_OP, owner_name};
 use super::window::last_event;
 use crate::analysis::origins::{DeviceAnalysis, Owner};
 use crate::analysis::{Groups, sites};
@@ -13,6 +13,8 @@ use std::cmp::Reverse;
 pub const BANDS: usize = 9;
 /// The last band is grey, and takes every group that has no band of its own.
 const OTHERS_BAND: u8 = BANDS as u8 - 1;
+/// The band of a holder that is shown alone.
+const SINGLE_HOLDER_BAND: u8 = 0;
 /// The levels are stored this often, so finding them at any moment replays fewer events than this.
 const EVENTS_PER_CHECKPOINT: usize = 64;
 
@@ -34,11 +36,22 @@ pub(crate) struct Bands {
     band_of_block: Vec<u8>,
     /// The levels at the start, and then after every [`EVENTS_PER_CHECKPOINT`] events.
     checkpoints: Vec<BandLevels>,
+    /// It is set if only one holder is shown. All other blocks are then in the grey band, which the chart leaves out.
+    pub(super) single_holder: Option<SingleHolder>,
+}
+
+pub(super) struct SingleHolder {
+    pub(super) name: String,
+    /// The holder's requested bytes at each moment.
+    pub(super) in_use: Vec<u64>,
 }
 
 impl Bands {
     /// `peak_events` is the count of events at the device's peak.
     pub(crate) fn of(device: DeviceAnalysis, grouping: Grouping, peak_events: u64) -> Self {
+        if let Grouping::Only(holder) = grouping {
+            return Self::of_single_holder(device, holder);
+        }
         let memory = device.memory;
         let mut keys = Groups::<GroupKey, ()>::default();
         let mut group_of_block = Vec::with_capacity(memory.allocations.len());
@@ -53,9 +66,43 @@ impl Bands {
             legend: legend(device, grouping, &groups, banded),
             band_of_block: group_of_block.iter().map(|group| groups[*group as usize].band).collect(),
             checkpoints: Vec::new(),
+            single_holder: None,
         };
         bands.add_checkpoints(memory);
         bands
+    }
+
+    fn of_single_holder(device: DeviceAnalysis, holder: HolderId) -> Self {
+        let memory = device.memory;
+        let mut matcher = HolderMatcher::new(device, holder);
+        let mut band_of_block = Vec::with_capacity(memory.allocations.len());
+        let mut bytes = 0;
+        for (id, block) in memory.allocations.iter() {
+            let is_held = matcher.holds(id);
+            band_of_block.push(if is_held { SINGLE_HOLDER_BAND } else { OTHERS_BAND });
+            if is_held && block.born.is_none() {
+                bytes += block.requested;
+            }
+        }
+
+        let mut in_use = Vec::with_capacity(memory.events.len() + 1);
+        in_use.push(bytes);
+        for event in memory.events.rows() {
+            if let Some(change) = BandChange::of(memory, *event)
+                && band_of_block[change.block.index()] == SINGLE_HOLDER_BAND
+            {
+                bytes = bytes.wrapping_add_signed(change.bytes);
+            }
+            in_use.push(bytes);
+        }
+
+        let name = matcher.name.unwrap_or_else(|| "a holder that has no blocks on this device".to_owned());
+        Self {
+            legend: vec![Band { name: name.clone(), index: SINGLE_HOLDER_BAND }],
+            band_of_block,
+            checkpoints: Vec::new(),
+            single_holder: Some(SingleHolder { name, in_use }),
+        }
     }
 
     fn add_checkpoints(&mut self, memory: &MemoryHistory) {
@@ -76,8 +123,18 @@ impl Bands {
         self.band_of_block[block.index()]
     }
 
+    /// Whether a block is in the chart. Every block is, unless a single holder is shown.
+    pub(super) fn shows(&self, block: AllocationId) -> bool {
+        self.single_holder.is_none() || self.band_of(block) == SINGLE_HOLDER_BAND
+    }
+
     /// What each band holds after this many events.
     pub(super) fn levels_after(&self, memory: &MemoryHistory, events: usize) -> BandLevels {
+        if let Some(holder) = &self.single_holder {
+            let mut levels = BandLevels::default();
+            levels[usize::from(SINGLE_HOLDER_BAND)] = holder.in_use[events];
+            return levels;
+        }
         let checkpoint = events / EVENTS_PER_CHECKPOINT;
         let events_since = &memory.events.rows()[checkpoint * EVENTS_PER_CHECKPOINT..events];
         let mut levels = self.checkpoints[checkpoint];
@@ -110,14 +167,14 @@ impl<'a> GroupKey<'a> {
     fn of(device: DeviceAnalysis<'a>, block: AllocationId, grouping: Grouping) -> Self {
         match grouping {
             Grouping::Role => Self::Role(device.clue(block).role()),
-            Grouping::Line => Self::Owner(device.owner(block)),
+            Grouping::Line | Grouping::Only(_) => Self::Owner(device.owner(block)),
             Grouping::Module => match device.module(block) {
                 Some(module) => Self::Named(module),
-                None => Self::Unnamed("(in no module)"),
+                None => Self::Unnamed(NO_MODULE),
             },
             Grouping::Op => match device.origin(block).op {
                 Some(op) => Self::Named(&device.recording.strings[op]),
-                None => Self::Unnamed("(no op recorded)"),
+                None => Self::Unnamed(NO_OP),
             },
         }
     }

@@ -93,9 +93,11 @@ impl Breakdown {
         Self { amount_heading: "Time".to_owned(), unit: Unit::Ns, ..Self::of_bytes(title, name_heading, parts) }
     }
 
+    /// A part that links to a single holder still does, but in the target's tab and at its moment.
     pub(super) fn link_all_parts_to(&mut self, target: Target) {
         for part in &mut self.parts {
-            part.target = Some(target);
+            let holder = part.target.and_then(|own| own.by);
+            part.target = Some(Target { by: holder.or(target.by), ..target });
         }
     }
 

@@ -21,6 +21,8 @@ const MIN_COLUMNS_PER_STEP_MARK: usize = 8;
 pub struct Chart {
     pub window: Window,
     pub legend: Vec<Band>,
+    /// The name of the holder, if only one is shown.
+    pub single_holder: Option<String>,
     /// The columns stop where the recording does, so there may be fewer than `width`.
     pub columns: Vec<ChartColumn>,
     /// The number of columns in the whole window.
@@ -122,18 +124,22 @@ impl ChartSeries {
         replay: Option<&ReplayCurve>,
     ) -> Chart {
         let grid = ColumnGrid::new(memory, window, width, self.spans_end_ns);
+        // The device's peak and its reserved memory are no part of a single holder's curve, and would flatten it.
+        let shows_device = bands.single_holder.is_none();
+        let has_reserved = shows_device && memory.reserved_basis.is_some();
+        let in_use = bands.single_holder.as_ref().map_or(&self.in_use, |holder| &holder.in_use);
         let mut columns = Vec::with_capacity(grid.moments.len());
         for moments in &grid.moments {
-            let fullest = self.fullest_moment(moments);
+            let fullest = fullest_moment(in_use, moments);
             columns.push(ChartColumn {
                 events: fullest as u64,
                 bands: bands.levels_after(memory, fullest),
-                reserved: memory.reserved_basis.map(|_| self.reserved.max_during(moments)),
+                reserved: if has_reserved { Some(self.reserved.max_during(moments)) } else { None },
                 replayed: replay.and_then(|curve| curve.max_reserved(moments)),
             });
         }
 
-        let peak = grid.column_of(self.peak_moment);
+        let peak = if shows_device { grid.column_of(self.peak_moment) } else { None };
         let mut ooms = Vec::new();
         for &moment in &self.oom_moments {
             let Some(column) = grid.column_of(moment) else { continue };
@@ -148,6 +154,7 @@ impl ChartSeries {
         Chart {
             window,
             legend: bands.legend.clone(),
+            single_holder: bands.single_holder.as_ref().map(|holder| holder.name.clone()),
             columns,
             width,
             peak,
@@ -157,14 +164,6 @@ impl ChartSeries {
             replay_oom: replay_failure.and_then(|moment| grid.column_of(moment)),
             phases: grid.phases(),
         }
-    }
-
-    /// The first of these moments at which the most is in use.
-    fn fullest_moment(&self, moments: &RangeInclusive<usize>) -> usize {
-        let levels = &self.in_use[moments.clone()];
-        let highest = levels.iter().max();
-        let offset = levels.iter().position(|level| Some(level) == highest).unwrap_or(0);
-        moments.start() + offset
     }
 
     /// Marks every step in the window, or every second, fourth and so on if they are too close together.
@@ -184,6 +183,14 @@ impl ChartSeries {
             _ => "end of a step",
         }
     }
+}
+
+/// The first of these moments at which the most is in use.
+fn fullest_moment(in_use: &[u64], moments: &RangeInclusive<usize>) -> usize {
+    let levels = &in_use[moments.clone()];
+    let highest = levels.iter().max();
+    let offset = levels.iter().position(|level| Some(level) == highest).unwrap_or(0);
+    moments.start() + offset
 }
 
 /// How a window's moments fall into columns.

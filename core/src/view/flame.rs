@@ -74,7 +74,7 @@ pub(super) struct CallTree {
 
 impl CallTree {
     /// `live` must be sorted with the largest block first.
-    pub(super) fn of(device: DeviceAnalysis, live: &[AllocationId]) -> Self {
+    pub(super) fn of(device: DeviceAnalysis, live: &[AllocationId], root_label: &str) -> Self {
         let mut tree = Self::default();
         if live.is_empty() {
             return tree;
@@ -87,7 +87,7 @@ impl CallTree {
             by_origin.entry((origin, is_older)).push(block);
         }
 
-        tree.calls.push(CallTreeNode::new("all live memory".to_owned(), None));
+        tree.calls.push(CallTreeNode::new(root_label.to_owned(), None));
         for (_, blocks) in by_origin.rows {
             let bytes = blocks.iter().map(|block| device.memory.allocations[*block].requested).sum();
             let mut call = ROOT_CELL;

@@ -38,8 +38,9 @@ impl LiveBlocks {
         chosen_cell: usize,
     ) -> Self {
         let moment = last_event(device.memory, events);
-        let live = largest_first(device.memory, device.live_after(moment).collect());
-        let tree = CallTree::of(device, &live);
+        let live = largest_first(device.memory, device.live_after(moment).filter(|id| bands.shows(*id)).collect());
+        let holder_name = bands.single_holder.as_ref().map(|holder| holder.name.as_str());
+        let tree = CallTree::of(device, &live, holder_name.unwrap_or("all live memory"));
         let chosen_cell = if tree.blocks(chosen_cell).is_some() { chosen_cell } else { ROOT_CELL };
         let flame_cells = tree.cells(bands, chosen_cell);
 
@@ -49,10 +50,21 @@ impl LiveBlocks {
             && let Some(cell) = flame_cells.iter().find(|cell| cell.id == chosen_cell)
         {
             title += &format!(" under {}", cell.label);
+        } else if let Some(name) = holder_name {
+            title += &format!(" of {name}");
         }
 
-        let live_holders = holders::live_after(device, moment, ALL_ROWS);
-        let holders = breakdown(&live_holders, when, grouping, ALL_ROWS);
+        let when = match holder_name {
+            Some(name) => format!("{when}, of {name}"),
+            None => when.to_owned(),
+        };
+        let mut holders = breakdown(&holders::summarize(device, live, ALL_ROWS), &when, grouping, ALL_ROWS);
+        if holder_name.is_some() {
+            // A line's own view would also have its blocks outside this holder, and so not the row's figure.
+            for part in &mut holders.parts {
+                part.target = None;
+            }
+        }
         Self { flame_cells, holders: holders.to_table(), blocks: block_sheet(device, device_index, title, &blocks) }
     }
 }

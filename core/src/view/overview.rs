@@ -6,6 +6,7 @@ use super::statements::{self, Statement};
 use super::{Breakdown, Link, Mark, Tab, Target, dry_run, problems, sentences, time_costs, time_sentences};
 use super::{Grouping, holders, waits, work};
 use crate::Recording;
+use crate::analysis::Analysis;
 use crate::frameworks::waits as gpu_waits;
 use crate::report::{FindingKind, Memory, Report, Role};
 use crate::units::format_plural;
@@ -91,6 +92,26 @@ impl Overview {
         overview
     }
 
+    /// Makes each link about a leak lead to that leak's own blocks. This reads the blocks, which only the page needs.
+    pub(crate) fn link_leaks_to_their_blocks(&mut self, analysis: Analysis, report: &Report, shown_device: usize) {
+        for (index, (device, memory)) in analysis.devices().zip(&report.memory).enumerate() {
+            let Some(largest) = memory.leaks.first() else { continue };
+            let to_all_memory = statements::leak_target(memory, index);
+            for link in self.findings.iter_mut().flat_map(|finding| &mut finding.links) {
+                if link.target == to_all_memory {
+                    link.target = problems::leak_target(device, index, largest);
+                }
+            }
+            if index == shown_device
+                && let Some(table) = &mut self.leaks
+            {
+                for (part, leak) in table.parts.iter_mut().zip(&memory.leaks) {
+                    part.target = Some(problems::leak_target(device, index, leak));
+                }
+            }
+        }
+    }
+
     /// Every table, in the order in which it is shown.
     pub fn breakdowns(&self) -> impl Iterator<Item = &Breakdown> {
         self.failure.iter().chain(&self.leaks).chain(&self.holders).chain(&self.tables)
@@ -106,8 +127,7 @@ impl Overview {
                 breakdown.link_all_parts_to(Target::moment(Tab::Addresses, device, oom.events));
             }
         }
-        if let Some(mut leaks) = problems::leaks(memory) {
-            leaks.link_all_parts_to(statements::leak_target(memory, device));
+        if let Some(leaks) = problems::leaks(memory) {
             self.leaks = Some(medium.shorten(leaks));
         }
     }

@@ -1,8 +1,11 @@
 //! The evidence behind a report's findings about memory: failed requests and leaks.
 
-use super::holders::{MADE_BY, holder_part};
-use super::{Breakdown, BreakdownPart};
-use crate::report::{LeakKind, Memory, Oom, StepSource};
+use super::holders::{HolderId, HolderMatcher, MADE_BY, holder_part};
+use super::{Breakdown, BreakdownPart, Grouping, Tab, Target};
+use crate::analysis::origins::DeviceAnalysis;
+use crate::recording::AllocationId;
+use crate::recording::levels::events_until;
+use crate::report::{Leak, LeakKind, Memory, Oom, StepSource};
 use crate::units::format_bytes;
 
 const HOLDERS_PER_SEGMENT: usize = 2;
@@ -75,4 +78,25 @@ pub(super) fn leaks(memory: &Memory) -> Option<Breakdown> {
     };
     let title = format!("Growth per step, over {} {kind_of_step} ({})", largest.steps, largest.basis);
     Some(Breakdown { amount_heading: "Growth".to_owned(), ..Breakdown::of_bytes(title, MADE_BY, parts) })
+}
+
+/// Shows a leak's own curve and blocks. The moment is the end, unless the program has freed the leaked blocks by then,
+/// as one does that runs out of memory and unwinds. Then it is the leak's last allocation.
+pub(super) fn leak_target(device: DeviceAnalysis, device_index: usize, leak: &Leak) -> Target {
+    let holder = HolderId::of_leak(leak);
+    let mut matcher = HolderMatcher::new(device, holder);
+    let mut last_birth = None;
+    let mut bytes_at_end = 0;
+    for (index, block) in device.memory.allocations.rows().iter().enumerate().rev() {
+        // Only the blocks that may change the answer are matched.
+        if (block.died.is_none() || block.born > last_birth) && matcher.holds(AllocationId::from_index(index)) {
+            last_birth = last_birth.max(block.born);
+            if block.died.is_none() {
+                bytes_at_end += block.requested;
+            }
+        }
+    }
+    let is_held_to_end = bytes_at_end >= leak.held_bytes;
+    let moment = if is_held_to_end { device.memory.events.len() as u64 } else { events_until(last_birth) };
+    Target { by: Some(Grouping::Only(holder)), ..Target::moment(Tab::Memory, device_index, moment) }
 }

@@ -4,8 +4,9 @@ use super::bands::Bands;
 use super::holders::{MADE_BY, OwnerName, owner_name};
 use super::window::last_event;
 use super::{Cell, Selection, Table, Target, Unit};
+use crate::analysis::Groups;
 use crate::analysis::address_map::{AddressMap, OccupiedSegment};
-use crate::analysis::origins::DeviceAnalysis;
+use crate::analysis::origins::{DeviceAnalysis, Owner};
 use crate::recording::{AllocationId, MemoryHistory};
 use crate::units::{format_bytes, format_plural};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ pub struct AddressPicture {
     pub summary: String,
     /// The largest segment comes first.
     pub rows: Vec<SegmentRow>,
+    /// The lines and the ops that allocated the blocks. Many ranges share each.
+    pub names: Vec<String>,
     /// The blocks of the pinned segments.
     pub pins: Table,
 }
@@ -44,8 +47,8 @@ pub struct UsedRange {
     pub blocks: Vec<u32>,
     /// The band of the first block.
     pub band: u8,
-    /// The line or the op that allocated the first block.
-    pub name: String,
+    /// What allocated the first block, as a position in [`AddressPicture::names`].
+    pub name: usize,
 }
 
 impl AddressPicture {
@@ -59,6 +62,7 @@ impl AddressPicture {
 
         let mut rows = Vec::with_capacity(segments.len());
         let mut pinned = Vec::new();
+        let mut names = Groups::default();
         for occupied in &segments {
             let is_pinned = has_segments && occupied.is_pinned();
             if is_pinned {
@@ -70,13 +74,14 @@ impl AddressPicture {
                 used_bytes: occupied.used_bytes,
                 stream: occupied.segment.stream,
                 is_pinned,
-                used_ranges: used_ranges(device, occupied, bands),
+                used_ranges: used_ranges(device, occupied, bands, &mut names),
             });
         }
         pinned.sort_by_key(|occupied| Reverse(occupied.pinned_bytes));
 
         let summary = if has_segments { summarize_segments(&segments, &pinned) } else { summarize_clusters(&segments) };
-        Self { summary, rows, pins: pinning_blocks(device, device_index, &pinned) }
+        let names = names.rows.into_iter().map(|(_, name)| name).collect();
+        Self { summary, rows, names, pins: pinning_blocks(device, device_index, &pinned) }
     }
 }
 
@@ -89,7 +94,12 @@ fn recorded_segments(map: &AddressMap, memory: &MemoryHistory) -> Option<Vec<Occ
     if has_segments_at_other_moments { Some(Vec::new()) } else { None }
 }
 
-fn used_ranges(device: DeviceAnalysis, occupied: &OccupiedSegment, bands: &Bands) -> Vec<UsedRange> {
+fn used_ranges(
+    device: DeviceAnalysis,
+    occupied: &OccupiedSegment,
+    bands: &Bands,
+    names: &mut Groups<Owner, String>,
+) -> Vec<UsedRange> {
     let max_merged_bytes = occupied.segment.bytes / SEGMENT_RESOLUTION;
     let mut ranges: Vec<UsedRange> = Vec::new();
     for &id in &occupied.blocks {
@@ -97,18 +107,24 @@ fn used_ranges(device: DeviceAnalysis, occupied: &OccupiedSegment, bands: &Bands
         let offset = block.address.unwrap_or(0).saturating_sub(occupied.segment.address);
         if let Some(last) = ranges.last_mut() {
             let merged_bytes = (offset + block.allocated).saturating_sub(last.offset).max(last.bytes);
-            if merged_bytes <= max_merged_bytes {
+            // A single holder's blocks must not vanish among their grey neighbours.
+            let is_shown_alike = bands.shows(id) == bands.shows(AllocationId::from_index(last.blocks[0] as usize));
+            if merged_bytes <= max_merged_bytes && is_shown_alike {
                 last.bytes = merged_bytes;
                 last.blocks.push(id.index() as u32);
                 continue;
             }
+        }
+        let name = names.entry(device.owner(id));
+        if name.is_empty() {
+            *name = block_name(device, id).short;
         }
         ranges.push(UsedRange {
             offset,
             bytes: block.allocated,
             blocks: vec![id.index() as u32],
             band: bands.band_of(id),
-            name: block_name(device, id).short,
+            name: names.position(device.owner(id)),
         });
     }
     ranges

@@ -1,6 +1,7 @@
 //! A table whose cells keep their values, so that it can be sorted and copied.
 
 use super::Target;
+use super::selection::stable_hash;
 use crate::units::{format_bandwidth, format_bytes, format_count, format_flop_rate, format_flops, format_ns};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
@@ -157,6 +158,11 @@ impl Table {
             headings: used_columns(headings.map(str::to_owned), &is_used),
             rows: rows.collect(),
         }
+    }
+
+    /// A short name that tells the table apart from the others of a recording, for the page's URL.
+    pub fn key(&self) -> String {
+        format!("{:x}", stable_hash(&self.title) as u32)
     }
 
     pub fn is_numeric(&self, column: usize) -> bool {

@@ -1,6 +1,6 @@
 //! Where a report's time went: the costliest kernels, ops, runtime calls and nodes, and an accelerator's idle gaps.
 
-use super::{Breakdown, BreakdownPart, PartCount, Tab, Target};
+use super::{Breakdown, BreakdownPart, PartCount, Selection, Tab, Target};
 use crate::report::{Gap, NodeTime, Time, TimedOn};
 use crate::units::format_ns;
 use std::cmp::Reverse;
@@ -99,5 +99,6 @@ pub(super) fn time_kind(place: TimedOn) -> &'static str {
 
 pub(super) fn gap_target(gap: &Gap) -> Target {
     let end_ns = gap.start_ns.saturating_add(gap.duration_ns);
-    Target { around_ns: Some([gap.start_ns, end_ns]), ..Target::tab(Tab::Time) }
+    let selection = Some(Selection::Gap { start_ns: gap.start_ns, end_ns });
+    Target { selection, around_ns: Some([gap.start_ns, end_ns]), ..Target::tab(Tab::Time) }
 }

@@ -157,16 +157,34 @@ impl MemoryChart {
     /// The switches for the grouping and the axis.
     pub(super) fn toolbar(self) -> impl IntoView {
         let viewer = self.viewer;
-        let groupings = [Grouping::Role, Grouping::Module, Grouping::Line, Grouping::Op];
-        let options = groupings.into_iter().map(|grouping| Labelled::new(grouping, grouping.heading())).collect();
+        let options = Grouping::OF_ALL_BLOCKS.map(|grouping| Labelled::new(grouping, grouping.heading())).into();
         let current = Signal::derive(move || viewer.options.get().by);
         let choose = move |grouping| viewer.navigator.go(|state| state.grouping = Some(grouping));
         view! {
             <div class="toolbar">
                 {switch("Colour by", options, current, choose)}
                 {move || if viewer.has_clock() { Some(self.zoom.axis_switch()) } else { None }}
+                {self.single_holder_notice()}
                 {self.zoom.hint()}
             </div>
+        }
+    }
+
+    /// Says whose memory is shown if that is not everyone's, and offers the way back.
+    fn single_holder_notice(self) -> impl IntoView {
+        let viewer = self.viewer;
+        let name = Memo::new(move |_| {
+            let Grouping::Only(_) = viewer.options.get().by else { return None };
+            self.chart.get()?.single_holder.clone()
+        });
+        let show_all = move |_| viewer.navigator.go(|state| state.grouping = state.grouping.map(Grouping::widened));
+        move || {
+            let name = name.get()?;
+            let tooltip = name.clone();
+            Some(view! {
+                <strong class="only" title=tooltip>"Only " {name}</strong>
+                <button on:click=show_all>"Show all memory"</button>
+            })
         }
     }
 

@@ -3,6 +3,7 @@
 use super::controls::{facts, link};
 use super::url_state::{Navigator, UrlState};
 use super::viewer::Viewer;
+use highwater_core::units::format_plural;
 use highwater_core::view::{Detail, LinkList, StackLine};
 use leptos::prelude::*;
 
@@ -17,7 +18,7 @@ fn contents(navigator: Navigator, detail: &Detail) -> impl IntoView + use<> {
         <h2>{detail.name.clone()}</h2>
         {facts(&detail.facts)}
         {detail.lists.iter().map(|list| link_list(navigator, list)).collect_view()}
-        {stack(&detail.stack)}
+        {stack(detail)}
     }
 }
 
@@ -42,15 +43,28 @@ fn link_list(navigator: Navigator, list: &LinkList) -> impl IntoView + use<> {
     }
 }
 
-fn stack(lines: &[StackLine]) -> Option<impl IntoView + use<>> {
+fn stack(detail: &Detail) -> Option<impl IntoView + use<>> {
+    if detail.stack.is_empty() {
+        return None;
+    }
+    Some(view! {
+        <h3>{detail.stack_title.clone()}</h3>
+        {frames(&detail.stack)}
+        {folded_stack(&detail.whole_stack)}
+    })
+}
+
+fn folded_stack(lines: &[StackLine]) -> Option<impl IntoView + use<>> {
     if lines.is_empty() {
         return None;
     }
+    let title = format!("The whole stack ({})", format_plural(lines.len() as u64, "frame"));
+    Some(view! { <details><summary>{title}</summary> {frames(lines)}</details> })
+}
+
+fn frames(lines: &[StackLine]) -> impl IntoView + use<> {
     let items = lines.iter().map(|line| {
         view! { <li>{line.function.clone()} " " <span class="quiet">{line.location.clone()}</span></li> }
     });
-    Some(view! {
-        <h3>"Stack, innermost first"</h3>
-        <ul class="stack">{items.collect_view()}</ul>
-    })
+    view! { <ul class="stack">{items.collect_view()}</ul> }
 }

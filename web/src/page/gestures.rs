@@ -33,6 +33,30 @@ pub(super) enum Gesture {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arrow {
+    Left,
+    Right,
+    Up,
+    Down,
+}
+
+impl Arrow {
+    /// Returns `None` for any other key, and for an arrow that is part of one of the browser's shortcuts.
+    pub(super) fn of(event: &KeyboardEvent) -> Option<Self> {
+        if is_shortcut(event) {
+            return None;
+        }
+        match event.key().as_str() {
+            "ArrowLeft" => Some(Self::Left),
+            "ArrowRight" => Some(Self::Right),
+            "ArrowUp" => Some(Self::Up),
+            "ArrowDown" => Some(Self::Down),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum KeyBindings {
     /// A and D pan, and W and S zoom, as in other profilers.
     Timeline,
@@ -190,12 +214,17 @@ impl GestureArea {
     }
 }
 
-/// Whether a key is part of a shortcut, is typed into a field, or is an arrow that should scroll the page.
+/// Whether a key is part of a shortcut, is typed into a field, or is an arrow that scrolls the page or, with Shift,
+/// moves the selection.
 fn has_other_meaning(event: &KeyboardEvent) -> bool {
-    let is_shortcut = event.ctrl_key() || event.meta_key() || event.alt_key();
     let is_typed = is_target_within(event, "input:not([type=range]), select");
-    let scrolls_page = event.code().starts_with("Arrow") && !is_target_within(event, ".surface");
-    is_shortcut || is_typed || scrolls_page
+    let is_other_arrow =
+        event.code().starts_with("Arrow") && (event.shift_key() || !is_target_within(event, ".surface"));
+    is_shortcut(event) || is_typed || is_other_arrow
+}
+
+fn is_shortcut(event: &KeyboardEvent) -> bool {
+    event.ctrl_key() || event.meta_key() || event.alt_key()
 }
 
 fn is_target_within(event: &KeyboardEvent, selector: &str) -> bool {
@@ -205,7 +234,7 @@ fn is_target_within(event: &KeyboardEvent, selector: &str) -> bool {
 }
 
 /// Follows the size of an element, from when it is mounted until the current view is removed.
-fn observe_size(element: NodeRef<html::Div>) -> Memo<Vec2> {
+pub(super) fn observe_size(element: NodeRef<html::Div>) -> Memo<Vec2> {
     let size = RwSignal::new(Vec2::ZERO);
     let observer = StoredValue::new_local(None::<SizeObserver>);
     Effect::new(move || {

@@ -1,6 +1,7 @@
 //! Draws the lanes of the Time tab, and finds the bar at a position. Lengths are in pixels.
 
 use super::geometry::Vec2;
+use super::gestures::Arrow;
 use super::plot::LEFT_MARGIN;
 use highwater_core::view::{Bar, Bars, LanePoint, SPAN_KINDS, SelectedBar};
 use leptos::prelude::*;
@@ -66,9 +67,31 @@ pub(super) fn find_bar(bars: &Bars, position: Vec2) -> Option<&Bar> {
     let row = bars.lanes[lane].rows.get((position.y as usize - lane_tops[lane]) / ROW_HEIGHT)?;
 
     let column = (position.x - LEFT_MARGIN) as f32;
-    let distance = |bar: &Bar| (bar.left - column).max(column - bar.right).max(0.0);
-    let nearest = row.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-    if distance(nearest) <= HIT_TOLERANCE { Some(nearest) } else { None }
+    nearest_bar(row, column).filter(|bar| distance_to(bar, column) <= HIT_TOLERANCE)
+}
+
+fn distance_to(bar: &Bar, column: f32) -> f32 {
+    (bar.left - column).max(column - bar.right).max(0.0)
+}
+
+fn nearest_bar(row: &[Bar], column: f32) -> Option<&Bar> {
+    row.iter().min_by(|a, b| distance_to(a, column).total_cmp(&distance_to(b, column)))
+}
+
+/// The bar in sight that an arrow key moves the selection to. With nothing selected, it is the first.
+pub(super) fn next_bar(bars: &Bars, selected_span: Option<usize>, arrow: Arrow) -> Option<&Bar> {
+    let rows: Vec<&Vec<Bar>> = bars.lanes.iter().flat_map(|lane| &lane.rows).collect();
+    let Some(SelectedBar { start, .. }) = bars.selected else {
+        return rows.into_iter().find_map(|row| row.first());
+    };
+    let own_row = bars.lanes[..start.lane].iter().map(|lane| lane.rows.len()).sum::<usize>() + start.row;
+    let mut others = rows[own_row].iter().filter(|bar| Some(bar.first_span as usize) != selected_span);
+    match arrow {
+        Arrow::Left => others.rfind(|bar| bar.left < start.column),
+        Arrow::Right => others.find(|bar| bar.left > start.column),
+        Arrow::Up => rows[..own_row].iter().rev().find_map(|row| nearest_bar(row, start.column)),
+        Arrow::Down => rows[own_row + 1..].iter().find_map(|row| nearest_bar(row, start.column)),
+    }
 }
 
 /// Draws all the bars of one kind as a single path, because thousands of elements would be slow.

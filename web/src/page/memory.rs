@@ -1,51 +1,44 @@
 //! The Memory tab: the chart of memory, and all that is live at the chosen moment.
 
 use super::chart::MemoryChart;
+use super::controls::{focus_after_drawing, has_focus_within, is_repeated_click, move_focus_by_arrow};
 use super::plot::band_class;
-use super::table::table;
+use super::table::keyed_table;
 use super::viewer::Viewer;
 use crate::questions;
 use highwater_core::units::{format_bytes, format_plural};
-use highwater_core::view::{FlameCell, LiveBlocks, ROOT_CELL};
+use highwater_core::view::{FlameCell, Grouping, LiveBlocks, ROOT_CELL};
 use leptos::prelude::*;
 
 const CHART_HEIGHT: f64 = 200.0;
 const FLAME_ROW_HEIGHT: usize = 21;
-/// A cell that is less than this share of the width has no text, and the Tab key skips it.
+/// A cell that is less than this share of the width has no text, and only the arrow keys move the focus to it.
 const MIN_LABELLED_WIDTH: f64 = 0.02;
-
-/// The cell of the flame graph that the user has clicked. Its id holds only for that device and moment.
-#[derive(Clone, Copy, Default)]
-struct ChosenCell {
-    device: usize,
-    moment: u64,
-    id: usize,
-}
-
-impl ChosenCell {
-    /// Returns the root once the user has moved to another device or moment.
-    fn current_id(self, viewer: Viewer) -> usize {
-        if self.device == viewer.device.get() && self.moment == viewer.moment.get() { self.id } else { ROOT_CELL }
-    }
-}
 
 pub(super) fn memory(viewer: Viewer) -> impl IntoView {
     let chart = MemoryChart::plain(viewer, CHART_HEIGHT);
-    let chosen = RwSignal::new(ChosenCell::default());
-    let live = viewer.recording.query(move || {
-        Some(questions::live_blocks(viewer.options.get(), viewer.moment.get(), chosen.get().current_id(viewer)))
-    });
+    let chosen = viewer.navigator.watch(|state| state.flame_cell.unwrap_or(ROOT_CELL));
+    let live = viewer
+        .recording
+        .query(move || Some(questions::live_blocks(viewer.options.get(), viewer.moment.get(), chosen.get())));
     view! {
         <main class="page">
             <section>{chart.toolbar()} {chart.interactive()} {chart.moment_controls()}</section>
-            {move || live.get().map(|live| live_blocks(viewer, &live, chosen))}
+            {move || live.get().map(|live| live_blocks(viewer, &live, chosen.get_untracked()))}
         </main>
     }
 }
 
-fn live_blocks(viewer: Viewer, live: &LiveBlocks, chosen: RwSignal<ChosenCell>) -> AnyView {
+fn live_blocks(viewer: Viewer, live: &LiveBlocks, chosen: usize) -> AnyView {
+    if has_focus_within(".flames") {
+        focus_after_drawing(".flames [aria-current=true]".to_owned());
+    }
     let Some(max_depth) = live.flame_cells.iter().map(|cell| cell.depth).max() else {
-        return view! { <section>"Nothing is live at this moment."</section> }.into_any();
+        let text = match viewer.options.get_untracked().by {
+            Grouping::Only(_) => "None of this holder's blocks is live at this moment.",
+            _ => "Nothing is live at this moment.",
+        };
+        return view! { <section>{text}</section> }.into_any();
     };
     let height = format!("{}px", (max_depth + 1) * FLAME_ROW_HEIGHT);
     let cells = live.flame_cells.iter().map(|cell| flame_cell(viewer, cell, chosen));
@@ -55,17 +48,30 @@ fn live_blocks(viewer: Viewer, live: &LiveBlocks, chosen: RwSignal<ChosenCell>) 
                 <h2>"Live memory by call stack"</h2>
                 <span class="quiet hint">"Callers are above. Click a call to list its blocks."</span>
             </div>
-            <div class="flames" role="group" aria-label="Flame graph" style:height=height>{cells.collect_view()}</div>
+            <div
+                class="flames"
+                role="group"
+                aria-label="Flame graph"
+                style:height=height
+                on:keydown=|event| move_focus_by_arrow(&event)
+            >
+                {cells.collect_view()}
+            </div>
         </section>
-        <div class="sheets">{table(viewer, &live.blocks)} {table(viewer, &live.holders)}</div>
+        <div class="sheets">
+            {keyed_table(viewer, &live.blocks, "blocks".to_owned())}
+            {keyed_table(viewer, &live.holders, "holders".to_owned())}
+        </div>
     }
     .into_any()
 }
 
-fn flame_cell(viewer: Viewer, cell: &FlameCell, chosen: RwSignal<ChosenCell>) -> impl IntoView + use<> {
+fn flame_cell(viewer: Viewer, cell: &FlameCell, chosen: usize) -> impl IntoView + use<> {
     let id = cell.id;
-    let choose = move |_| {
-        chosen.set(ChosenCell { device: viewer.device.get_untracked(), moment: viewer.moment.get_untracked(), id });
+    let choose = move |event| {
+        if !is_repeated_click(&event) {
+            viewer.navigator.go(|state| state.flame_cell = if id == ROOT_CELL { None } else { Some(id) });
+        }
     };
     let class = match cell.band {
         Some(band) => band_class(band),
@@ -82,6 +88,7 @@ fn flame_cell(viewer: Viewer, cell: &FlameCell, chosen: RwSignal<ChosenCell>) ->
             style:width=format!("{}%", cell.width * 100.0)
             style:top=format!("{}px", cell.depth * FLAME_ROW_HEIGHT)
             tabindex=tab_index
+            aria-current=(id == chosen).to_string()
             on:click=choose
         >
             {text}

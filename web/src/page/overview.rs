@@ -9,7 +9,7 @@ use super::viewer::Viewer;
 use super::zoom::AxisZoom;
 use crate::questions;
 use highwater_core::units::{format_bytes, format_count};
-use highwater_core::view::{Overview, PeakFigure, PeakSummary, Statement, Tab};
+use highwater_core::view::{Grouping, Overview, PeakFigure, PeakSummary, Statement, Tab};
 use leptos::{ev, prelude::*};
 
 const PREVIEW_HEIGHT: f64 = 130.0;
@@ -99,6 +99,7 @@ fn show_moment(viewer: Viewer, events: Option<u64>) {
     viewer.navigator.go(|state| {
         state.tab = Some(Tab::Memory);
         state.moment = events;
+        state.grouping = state.grouping.map(Grouping::widened);
         state.clear_zoom();
     });
 }

@@ -12,13 +12,20 @@ const MAX_CELL_CHARACTERS: usize = 140;
 
 /// Draws a table, or nothing if it has no rows.
 pub(super) fn table(viewer: Viewer, table: &Table) -> impl IntoView + use<> {
+    keyed_table(viewer, table, table.key())
+}
+
+/// The URL keeps the table's sort under `key`. A table whose title keeps changing needs a key of its own.
+pub(super) fn keyed_table(viewer: Viewer, table: &Table, key: String) -> impl IntoView + use<> {
     if table.rows.is_empty() {
         return None;
     }
     let title = table.title.clone();
     let row_count = table.rows.len();
-    let sort = RwSignal::new(None::<SortColumn>);
-    let headings = (0..table.headings.len()).map(|column| heading(table, column, sort)).collect_view();
+    let key = StoredValue::new(key);
+    let sort = viewer.navigator.watch(move |state| state.sort_of(&key.read_value()));
+    let set_sort = move |sort| viewer.navigator.go(|state| state.set_sort(&key.read_value(), sort));
+    let headings = (0..table.headings.len()).map(|column| heading(table, column, sort, set_sort)).collect_view();
 
     let table = StoredValue::new(table.clone());
     let order = Memo::new(move |_| table.read_value().order(sort.get()));
@@ -43,13 +50,18 @@ pub(super) fn table(viewer: Viewer, table: &Table) -> impl IntoView + use<> {
 }
 
 /// The first click on a heading sorts numbers in descending order and text in ascending order. The next reverses that.
-fn heading(table: &Table, column: usize, sort: RwSignal<Option<SortColumn>>) -> impl IntoView + use<> {
+fn heading<F: Fn(SortColumn) + 'static>(
+    table: &Table,
+    column: usize,
+    sort: Memo<Option<SortColumn>>,
+    set_sort: F,
+) -> impl IntoView + use<F> {
     let is_numeric = table.is_numeric(column);
     let own_sort = move || sort.get().filter(|sort| sort.column == column);
     let aria_sort = move || own_sort().map(|sort| if sort.is_descending { "descending" } else { "ascending" });
     let on_click = move |_| {
         let is_descending = own_sort().map_or(is_numeric, |sort| !sort.is_descending);
-        sort.set(Some(SortColumn { column, is_descending }));
+        set_sort(SortColumn { column, is_descending });
     };
     view! {
         <th scope="col" class:number=is_numeric aria-sort=aria_sort>

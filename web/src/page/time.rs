@@ -1,20 +1,21 @@
 //! The Time tab: a lane for each thread and stream below the chart of memory, and a table of what ran.
 
 use super::chart::MemoryChart;
-use super::controls::shorten;
+use super::controls::{is_repeated_click, shorten};
 use super::geometry::Vec2;
-use super::gestures::{Gesture, KeyBindings};
+use super::gestures::{Arrow, Gesture, KeyBindings};
 use super::lanes::{self, ROW_HEIGHT, RowPositions, TITLE_HEIGHT};
 use super::plot::{PlotArea, TOP_MARGIN, swatch};
 use super::recording::LatestAnswer;
 use super::table::table;
+use super::url_state::UrlState;
 use super::viewer::Viewer;
 use super::wait_marks::wait_marks;
 use super::zoom::AxisZoom;
 use crate::questions;
 use highwater_core::units::{format_ns, format_plural};
 use highwater_core::view::{Axis, Bars, LaneBars, SPAN_KINDS, Selection, Target, Window};
-use leptos::{html, prelude::*};
+use leptos::{ev, html, prelude::*};
 
 const CHART_HEIGHT: f64 = 56.0;
 /// A recording that has no memory to draw gets only an axis, this many pixels from the top.
@@ -39,6 +40,7 @@ pub(super) fn time(viewer: Viewer) -> impl IntoView {
                 {move || tab.bars.get().map(|bars| lanes::picture(&bars))}
             </svg>
         </div>
+        {move || tab.gap_band()}
         {tab.tooltip()}
     };
     let handle = move |gesture| tab.handle(gesture);
@@ -49,9 +51,14 @@ pub(super) fn time(viewer: Viewer) -> impl IntoView {
                     {move || if tab.has_chart.get() { Some(tab.chart.legend()) } else { None }}
                     {tab.zoom.hint()}
                 </div>
-                {tab.zoom.area.view("Threads and streams", KeyBindings::Timeline, handle, content)}
+                <div on:keydown=move |event| tab.select_by_key(&event)>
+                    {tab.zoom.area.view("Threads and streams", KeyBindings::Timeline, handle, content)}
+                </div>
                 {wait_marks(viewer, tab.zoom)}
-                <div class="legend">{tab.kind_keys()}</div>
+                <div class="legend">
+                    {tab.kind_keys()}
+                    <span class="hint last">"In the lanes, Shift and an arrow key select a span"</span>
+                </div>
             </section>
             {move || costs.get().map(|costs| table(viewer, &costs))}
         </main>
@@ -66,8 +73,6 @@ struct TimeTab {
     has_chart: Memo<bool>,
     chart: MemoryChart,
     bars: LatestAnswer<Bars>,
-    /// The lanes that the user has folded or unfolded.
-    toggled_lanes: RwSignal<Vec<usize>>,
     /// The element in which the lanes scroll up and down.
     scroller: NodeRef<html::Div>,
 }
@@ -106,11 +111,11 @@ impl TimeTab {
         });
         let zoom = AxisZoom::new(viewer.navigator, whole_axis);
         let chart = MemoryChart::new(viewer, zoom, CHART_HEIGHT, None.into());
-        let toggled_lanes = RwSignal::new(Vec::new());
+        let toggled_lanes = viewer.navigator.watch(UrlState::toggled_lanes);
         let bars = viewer.recording.query(move || {
             Some(questions::bars(zoom.window.get(), zoom.width.get()?, toggled_lanes.get(), viewer.focus.read().span))
         });
-        Self { viewer, zoom, has_chart, chart, bars, toggled_lanes, scroller: NodeRef::new() }
+        Self { viewer, zoom, has_chart, chart, bars, scroller: NodeRef::new() }
     }
 
     /// `position` is in the gesture area, which holds the chart and, below it, the lanes.
@@ -151,6 +156,35 @@ impl TimeTab {
         }
     }
 
+    fn select_by_key(self, event: &ev::KeyboardEvent) {
+        if event.shift_key()
+            && let Some(arrow) = Arrow::of(event)
+            && let Some(bars) = self.bars.get_untracked()
+        {
+            event.prevent_default();
+            if let Some(bar) = lanes::next_bar(&bars, self.viewer.focus.read_untracked().span, arrow) {
+                self.viewer.navigator.adjust(|state| state.selection = Some(Selection::Span(bar.first_span)));
+            }
+        }
+    }
+
+    /// Shades the selected idle gap across all the lanes, since a gap has no bar of its own.
+    fn gap_band(self) -> Option<impl IntoView> {
+        let Selection::Gap { start_ns, end_ns } = self.viewer.selection.get()? else { return None };
+        let plot =
+            PlotArea { window: self.zoom.window.get(), width: self.zoom.width.get()?, height: 0.0, top_bytes: 0 };
+        if start_ns as f64 > plot.window.to || (end_ns as f64) < plot.window.from {
+            return None;
+        }
+        let left = plot.x(start_ns as f64);
+        let width = plot.x(end_ns as f64) - left;
+        Some(view! {
+            <div class="gap" style:left=format!("{left:.0}px") style:width=format!("{width:.0}px")>
+                <span>"idle for " {format_ns(end_ns.saturating_sub(start_ns))}</span>
+            </div>
+        })
+    }
+
     fn tooltip(self) -> impl IntoView {
         let hovered = Memo::new(move |_| self.spans_at(self.zoom.area.pointer.get()?));
         let label = self.viewer.recording.query(move || Some(questions::span_label(hovered.get()?.first)));
@@ -189,21 +223,17 @@ impl TimeTab {
             0 => None,
             _ => Some(view! { <span class="quiet">" " {format_plural(hidden_rows as u64, "more row")}</span> }),
         };
+        let toggle = move |event| {
+            if !is_repeated_click(&event) {
+                self.viewer.navigator.go(|state| state.toggle_lane(lane));
+            }
+        };
         view! {
             <div class="lane" style:height=format!("{}px", TITLE_HEIGHT + title.shown_rows * ROW_HEIGHT)>
-                <button disabled=!can_fold aria-expanded=aria_expanded on:click=move |_| self.toggle_lane(lane)>
+                <button disabled=!can_fold aria-expanded=aria_expanded on:click=toggle>
                     {title.name} {note}
                 </button>
             </div>
-        }
-    }
-
-    fn toggle_lane(self, lane: usize) {
-        let mut toggled = self.toggled_lanes.write();
-        if toggled.contains(&lane) {
-            toggled.retain(|other| *other != lane);
-        } else {
-            toggled.push(lane);
         }
     }
 

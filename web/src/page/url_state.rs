@@ -1,7 +1,8 @@
 //! What the page shows is kept in the fragment of its URL, so that Back, reloading and links all work.
 
+use super::controls::scroll_view_to_top;
 use highwater_core::view::Grouping;
-use highwater_core::view::{Axis, Mark, Selection, Tab, Target};
+use highwater_core::view::{Axis, Mark, Scene, Selection, SortColumn, Tab, Target};
 use leptos::{ev, prelude::*};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -12,6 +13,9 @@ use wasm_bindgen::JsValue;
 const URL_UPDATE_DELAY: Duration = Duration::from_millis(250);
 /// A link to a span shows the span's own duration on either side of it, or this much if that is more.
 const MIN_SPAN_MARGIN_NS: f64 = 1000.0;
+/// How a list of open scopes spells those that are open at first, and no scopes at all.
+const INITIAL_SCOPES: &str = "initial";
+const NO_SCOPES: &str = "none";
 
 /// The cost by which the boxes of the cost graph are coloured.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +56,15 @@ pub(super) struct UrlState {
     pub(super) moment: Option<u64>,
     #[serde(rename = "pick")]
     pub(super) selection: Option<Selection>,
+    /// The chosen cell of the flame graph.
+    #[serde(rename = "call")]
+    pub(super) flame_cell: Option<usize>,
+    /// The positions of the lanes that the user has folded or unfolded, joined by dots.
+    #[serde(rename = "lanes")]
+    toggled_lanes: Option<String>,
+    /// The tables that the user has sorted, joined by dots. Each is written as `KEY-COLUMN-up` or `KEY-COLUMN-down`.
+    #[serde(rename = "sort")]
+    sorted_tables: Option<String>,
     /// The ids of the cost graph's open scopes, joined by dots.
     #[serde(rename = "open")]
     open_scopes: Option<String>,
@@ -105,26 +118,55 @@ impl UrlState {
         self.only_neighbours = None;
     }
 
+    /// The list may hold [`Scene::INITIAL_SCOPES`].
     pub(super) fn open_scopes(&self) -> Vec<u32> {
-        let Some(text) = &self.open_scopes else { return Vec::new() };
-        text.split('.').filter_map(|scope| scope.parse().ok()).collect()
+        let parse =
+            |scope: &str| if scope == INITIAL_SCOPES { Some(Scene::INITIAL_SCOPES) } else { scope.parse().ok() };
+        split_list(self.open_scopes.as_deref().or(Some(INITIAL_SCOPES))).filter_map(parse).collect()
     }
 
     pub(super) fn set_open_scopes(&mut self, mut scopes: Vec<u32>) {
         scopes.sort_unstable();
         scopes.dedup();
-        let ids: Vec<String> = scopes.iter().map(u32::to_string).collect();
-        self.open_scopes = if ids.is_empty() { None } else { Some(ids.join(".")) };
+        let spell =
+            |scope: u32| if scope == Scene::INITIAL_SCOPES { INITIAL_SCOPES.to_owned() } else { scope.to_string() };
+        self.open_scopes = join_list(scopes.into_iter().map(spell)).or(Some(NO_SCOPES.to_owned()));
     }
 
-    pub(super) fn toggle_scope(&mut self, scope: u32) {
+    /// `initial_scopes` are those that are open at first.
+    pub(super) fn toggle_scope(&mut self, scope: u32, initial_scopes: &[u32]) {
         let mut scopes = self.open_scopes();
-        if scopes.contains(&scope) {
-            scopes.retain(|other| *other != scope);
-        } else {
-            scopes.push(scope);
+        if scopes.contains(&Scene::INITIAL_SCOPES) {
+            scopes.retain(|other| *other != Scene::INITIAL_SCOPES);
+            scopes.extend(initial_scopes);
         }
+        toggle(&mut scopes, scope);
         self.set_open_scopes(scopes);
+    }
+
+    pub(super) fn toggled_lanes(&self) -> Vec<usize> {
+        split_list(self.toggled_lanes.as_deref()).filter_map(|lane| lane.parse().ok()).collect()
+    }
+
+    pub(super) fn toggle_lane(&mut self, lane: usize) {
+        let mut lanes = self.toggled_lanes();
+        toggle(&mut lanes, lane);
+        self.toggled_lanes = join_list(lanes.iter().map(usize::to_string));
+    }
+
+    pub(super) fn sort_of(&self, table_key: &str) -> Option<SortColumn> {
+        let prefix = format!("{table_key}-");
+        let sort = split_list(self.sorted_tables.as_deref()).find_map(|entry| entry.strip_prefix(&prefix))?;
+        let (column, direction) = sort.split_once('-')?;
+        Some(SortColumn { column: column.parse().ok()?, is_descending: direction == "down" })
+    }
+
+    pub(super) fn set_sort(&mut self, table_key: &str, sort: SortColumn) {
+        let prefix = format!("{table_key}-");
+        let others = split_list(self.sorted_tables.as_deref()).filter(|entry| !entry.starts_with(&prefix));
+        let direction = if sort.is_descending { "down" } else { "up" };
+        let own = format!("{prefix}{}-{direction}", sort.column);
+        self.sorted_tables = join_list(others.map(str::to_owned).chain([own]));
     }
 
     pub(super) fn dims(&self) -> BTreeMap<String, u32> {
@@ -138,6 +180,16 @@ impl UrlState {
         self.clear_zoom();
         self.moment = None;
         self.selection = None;
+        self.flame_cell = None;
+    }
+
+    /// A flame cell's id holds only for one device, one moment and one set of blocks.
+    fn forget_stale_cell(&mut self, before: &Self) {
+        let single_holder = |state: &Self| state.grouping.filter(|grouping| matches!(grouping, Grouping::Only(_)));
+        if self.device != before.device || self.moment != before.moment || single_holder(self) != single_holder(before)
+        {
+            self.flame_cell = None;
+        }
     }
 
     fn follow(&mut self, target: Target) {
@@ -152,7 +204,9 @@ impl UrlState {
         self.selection = target.selection.or(self.selection);
         self.device = target.device.or(self.device);
         self.moment = target.moment.or(self.moment);
-        self.grouping = target.by.or(self.grouping);
+        // A link that leads to a moment is about all that is live then, unless it names a holder itself.
+        let kept_grouping = if target.moment.is_some() { self.grouping.map(Grouping::widened) } else { self.grouping };
+        self.grouping = target.by.or(kept_grouping);
         self.mark = target.mark.or(self.mark);
         self.problem = target.problem.or(self.problem);
     }
@@ -162,6 +216,23 @@ impl UrlState {
         self.axis = Some(Axis::Time);
         self.zoom_from = Some(start_ns - margin_ns);
         self.zoom_to = Some(end_ns + margin_ns);
+    }
+}
+
+fn split_list(text: Option<&str>) -> impl Iterator<Item = &str> {
+    text.unwrap_or_default().split('.').filter(|item| !item.is_empty())
+}
+
+fn join_list(items: impl IntoIterator<Item = String>) -> Option<String> {
+    let items: Vec<String> = items.into_iter().collect();
+    if items.is_empty() { None } else { Some(items.join(".")) }
+}
+
+fn toggle<T: PartialEq>(items: &mut Vec<T>, item: T) {
+    if items.contains(&item) {
+        items.retain(|other| *other != item);
+    } else {
+        items.push(item);
     }
 }
 
@@ -197,6 +268,7 @@ impl Navigator {
         self.flush_pending_update();
         let mut state = self.state.get_untracked();
         change(&mut state);
+        state.forget_stale_cell(&self.state.read_untracked());
         if state == *self.state.read_untracked() {
             return;
         }
@@ -209,11 +281,19 @@ impl Navigator {
 
     pub(super) fn follow(self, target: Target) {
         self.go(|state| state.follow(target));
+        // The charts are at the top of their views, and the link may be far below them.
+        if target.around_ns.is_some() || target.by.is_some() {
+            scroll_view_to_top();
+        }
     }
 
     /// Changes the state within the current entry of the history, as a zoom does.
     pub(super) fn adjust(self, change: impl FnOnce(&mut UrlState)) {
-        self.state.update(change);
+        self.state.update(|state| {
+            let before = state.clone();
+            change(state);
+            state.forget_stale_cell(&before);
+        });
         self.cancel_pending_update();
         let timer = set_timeout_with_handle(move || self.flush_pending_update(), URL_UPDATE_DELAY);
         self.pending_update.set_value(timer.ok());

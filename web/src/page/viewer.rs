@@ -1,7 +1,7 @@
 //! What all the tabs of one recording share: the device, the moment and the selection.
 
 use super::recording::{LatestAnswer, RecordingHandle};
-use super::url_state::Navigator;
+use super::url_state::{Navigator, UrlState};
 use crate::questions;
 use highwater_core::view::Grouping;
 use highwater_core::view::{Axis, Detail, DeviceOutline, Focus, Outline, Selection, Tab, ViewOptions, Window};
@@ -34,7 +34,10 @@ impl Viewer {
         let device_outline = move || outline.read_value().devices.get(device.get()).cloned();
         let options = navigator.watch(move |state| {
             let default_grouping = device_outline().map_or(Grouping::Line, |device| device.by);
-            ViewOptions { device: device.get(), by: state.grouping.unwrap_or(default_grouping) }
+            let grouping = state.grouping.unwrap_or(default_grouping);
+            // The charts of the other tabs are about the whole device, so they never show a single holder.
+            let by = if matches!(tab.get(), Tab::Memory | Tab::Addresses) { grouping } else { grouping.widened() };
+            ViewOptions { device: device.get(), by }
         });
         let whole_axis =
             navigator.watch(move |state| outline.read_value().whole(device.get(), state.axis.unwrap_or(Axis::Time)));
@@ -53,7 +56,20 @@ impl Viewer {
             Some(questions::detail(device.get(), selection.get()))
         });
         let focus = Memo::new(move |_| detail.get().map(|detail| detail.focus.clone()).unwrap_or_default());
-        Self { navigator, recording, outline, device, options, whole_axis, moment, selection, detail, focus }
+        let viewer =
+            Self { navigator, recording, outline, device, options, whole_axis, moment, selection, detail, focus };
+        viewer.deselect_absent_blocks();
+        viewer
+    }
+
+    /// The panel must not go on describing a block once the user has moved to where it is not live.
+    fn deselect_absent_blocks(self) {
+        Effect::new(move || {
+            let is_current = self.focus.read().selection == self.selection.get();
+            if is_current && self.focus.read().is_block_absent(self.device.get(), self.moment.get()) {
+                self.navigator.adjust(UrlState::clear_selection);
+            }
+        });
     }
 
     /// The outline of the chosen device, or `None` if the recording has no allocations.

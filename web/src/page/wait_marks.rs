@@ -1,5 +1,6 @@
 //! The rows under the timeline that mark idle gaps and host syncs. Each mark is a button that zooms to it.
 
+use super::controls::move_focus_by_arrow;
 use super::plot::LEFT_MARGIN;
 use super::viewer::Viewer;
 use super::zoom::AxisZoom;
@@ -19,17 +20,23 @@ pub(super) fn wait_marks(viewer: Viewer, zoom: AxisZoom) -> impl IntoView {
 }
 
 fn row(viewer: Viewer, title: &'static str, class: &'static str, marks: &[WaitMark]) -> impl IntoView + use<> {
-    let buttons = marks.iter().map(|mark| button(viewer, mark)).collect_view();
-    view! { <div class=class role="group" aria-label=title>{title} {buttons}</div> }
+    let buttons = marks.iter().enumerate().map(|(index, mark)| button(viewer, mark, index == 0)).collect_view();
+    view! {
+        <div class=class role="group" aria-label=title on:keydown=|event| move_focus_by_arrow(&event)>
+            {title} {buttons}
+        </div>
+    }
 }
 
-fn button(viewer: Viewer, mark: &WaitMark) -> impl IntoView + use<> {
+/// A row may have hundreds of marks, so the Tab key stops only at the first, and the arrow keys reach the others.
+fn button(viewer: Viewer, mark: &WaitMark, is_first: bool) -> impl IntoView + use<> {
     let target = mark.target;
     view! {
         <button
             style:left=format!("{:.0}px", LEFT_MARGIN + f64::from(mark.left))
             style:width=format!("{:.0}px", mark.right - mark.left)
             title=mark.label.clone()
+            tabindex=if is_first { 0 } else { -1 }
             on:click=move |_| viewer.navigator.follow(target)
         ></button>
     }

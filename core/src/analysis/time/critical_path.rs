@@ -15,7 +15,7 @@ pub(crate) struct Schedule {
     /// For each node, the time of the longest chain that follows it.
     remaining_ns: Vec<u64>,
     /// The time of the critical path.
-    length_ns: u64,
+    pub(crate) length_ns: u64,
     /// The ops of the critical path, in order.
     pub(crate) path: Vec<NodeId>,
 }
@@ -42,6 +42,11 @@ impl Schedule {
         let mut path = order.longest_path_to(last, &finish_ns);
         path.retain(|id| !times.is_of_other_step[id.index()]);
         Some(Self { times, finish_ns, remaining_ns, length_ns, path })
+    }
+
+    /// A node's time in one step.
+    pub(crate) fn step_ns(&self, id: NodeId) -> u64 {
+        self.times.own_ns[id.index()]
     }
 
     /// How much longer a node could take before the critical path does. Returns `None` for a node of another step.

@@ -20,14 +20,13 @@ use crate::view::lanes::{Lanes, Waits};
 use crate::view::speed::MAX_OP_SHAPES;
 use crate::view::window::last_event;
 use crate::view::{
-    AddressPicture, Axis, Bars, Chart, Detail, LiveBlocks, LocatedMoment, Medium, Outline, Overview, OverviewOptions,
-    PlanBars, ReplayChoice, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions, WaitMarks, Window,
-    op_costs, sentences,
+    AddressPicture, Axis, Bars, Chart, Detail, Grouping, LiveBlocks, LocatedMoment, Medium, Outline, Overview,
+    OverviewOptions, PlanBars, ReplayChoice, Scene, SearchResults, Selection, SpanLabel, Speed, Table, ViewOptions,
+    WaitMarks, Window, op_costs, sentences,
 };
 use answers::KeptReplay;
 use std::cell::{OnceCell, RefCell};
-
-const GROUPING_COUNT: usize = 4;
+use std::rc::Rc;
 
 pub struct Explorer {
     open: OpenRecording,
@@ -43,7 +42,8 @@ pub struct Explorer {
 #[derive(Default)]
 struct DeviceViews {
     series: OnceCell<ChartSeries>,
-    bands_by_grouping: [OnceCell<Bands>; GROUPING_COUNT],
+    /// Of the groupings that show a single holder, only the latest is kept.
+    bands: RefCell<Vec<(Grouping, Rc<Bands>)>>,
     graph: OnceCell<Option<GraphView>>,
 }
 
@@ -75,7 +75,9 @@ impl Explorer {
     }
 
     pub fn overview(&self, device: usize) -> Overview {
-        self.open.overview(&OverviewOptions { device: Some(device), medium: Medium::Page })
+        let mut overview = self.open.overview(&OverviewOptions { device: Some(device), medium: Medium::Page });
+        overview.link_leaks_to_their_blocks(self.open.analysis(), self.open.report(), device);
+        overview
     }
 
     pub fn plan_bars(&self) -> Option<PlanBars> {
@@ -97,11 +99,17 @@ impl Explorer {
         self.open.analysis().device(device)
     }
 
-    fn bands(&self, options: ViewOptions) -> Option<&Bands> {
+    fn bands(&self, options: ViewOptions) -> Option<Rc<Bands>> {
         let device = self.device(options.device)?;
         let peak_events = self.peak_events(options.device)?;
-        let bands = &self.device_views[options.device].bands_by_grouping[options.by as usize];
-        Some(bands.get_or_init(|| Bands::of(device, options.by, peak_events)))
+        let mut kept = self.device_views[options.device].bands.borrow_mut();
+        if let Some((_, bands)) = kept.iter().find(|(grouping, _)| *grouping == options.by) {
+            return Some(bands.clone());
+        }
+        kept.retain(|(grouping, _)| !matches!(grouping, Grouping::Only(_)));
+        let bands = Rc::new(Bands::of(device, options.by, peak_events));
+        kept.push((options.by, bands.clone()));
+        Some(bands)
     }
 
     /// With `replay`, the chart also has the curve of that replay.
@@ -121,7 +129,7 @@ impl Explorer {
             Some(Ok(replay)) => Some(&replay.curve),
             _ => None,
         };
-        Some(series.chart(device.memory, self.bands(options)?, window, width, curve))
+        Some(series.chart(device.memory, &*self.bands(options)?, window, width, curve))
     }
 
     /// A moment in words, and where it is on an axis.
@@ -144,11 +152,11 @@ impl Explorer {
             self.locate(options.device, events, Axis::Events)?.description
         };
         let device = self.device(options.device)?;
-        Some(LiveBlocks::of(device, options.device, events, &when, options.by, self.bands(options)?, cell))
+        Some(LiveBlocks::of(device, options.device, events, &when, options.by, &*self.bands(options)?, cell))
     }
 
     pub fn addresses(&self, options: ViewOptions, events: u64) -> Option<AddressPicture> {
-        Some(AddressPicture::of(self.device(options.device)?, options.device, events, self.bands(options)?))
+        Some(AddressPicture::of(self.device(options.device)?, options.device, events, &*self.bands(options)?))
     }
 
     // Time.
@@ -196,7 +204,7 @@ impl Explorer {
 
     fn graph_view(&self, device: usize) -> Option<&GraphView> {
         let view = &self.device_views.get(device)?.graph;
-        view.get_or_init(|| GraphView::of(self.recording(), self.call_rates(), device, self.peak_events(device)))
+        view.get_or_init(|| GraphView::of(self.open.analysis(), self.call_rates(), device, self.peak_events(device)))
             .as_ref()
     }
 
@@ -208,9 +216,9 @@ impl Explorer {
         Some(neighbourhood.unwrap_or_else(|| view.scene(graph, &open)))
     }
 
-    /// Finds the nodes whose name or op holds the text.
+    /// Finds the modules whose name holds the text, and the nodes whose name or op does.
     pub fn search(&self, device: usize, text: String) -> Option<SearchResults> {
-        Some(self.graph_view(device)?.search(self.recording().graph()?, &text))
+        Some(self.graph_view(device)?.search(self.recording(), self.recording().graph()?, &text))
     }
 
     /// Describes what is selected, or the whole graph if nothing is.
@@ -223,11 +231,19 @@ impl Explorer {
             Some(Selection::Span(id)) => {
                 Detail::of_span(self.open.analysis(), self.lanes(), self.call_rates(), device, id as usize)?
             }
+            Some(Selection::Gap { start_ns, end_ns }) => {
+                Detail::of_gap(recording, &self.open.report().time, device, start_ns..end_ns)?
+            }
+            Some(Selection::Module { node, depth }) => {
+                self.graph_view(device)?.describe_module(recording, node, depth)?
+            }
+            Some(Selection::CriticalPath) => self.graph_view(device)?.describe_critical_path(recording)?,
             Some(Selection::Box(item)) => {
                 self.graph_view(device)?.describe(recording, self.call_rates(), device, Some(item))?
             }
             None => self.graph_view(device)?.describe(recording, self.call_rates(), device, None)?,
         };
+        detail.focus.selection = selection;
         if let Some(item) = detail.focus.item
             && let Some(view) = self.graph_view(device)
         {

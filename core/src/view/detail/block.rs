@@ -30,10 +30,11 @@ impl Detail {
             detail.focus.span = runs::find_span(recording, node, wanted);
         }
 
-        let at_allocation = |tab| Target::moment(tab, device_index, events_until(allocation.born));
-        let mut links = vec![Link::new("What is live when it is allocated", "", at_allocation(Tab::Memory))];
+        let at_allocation = Target::moment(Tab::Memory, device_index, events_until(allocation.born));
+        let mut links = vec![Link::new("What is live when it is allocated", "", at_allocation)];
         if allocation.address.is_some() {
-            links.push(Link::new("Its place in the address map", "", at_allocation(Tab::Addresses)));
+            // A block is selected only while it is live, so the moment can stay.
+            links.push(Link::new("Its place in the address map", "", Target::tab(Tab::Addresses)));
         }
         if let Some(span_id) = detail.focus.span {
             links.push(Link::new("The op that allocated it", "", zoom_to_span(recording, span_id)));

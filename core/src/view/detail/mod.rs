@@ -1,15 +1,17 @@
 //! The details panel: all that is known about the selection, and what stands for it in each tab.
 
 mod block;
+mod gap;
 mod runs;
 mod span;
+mod stack;
+
+pub use stack::StackLine;
 
 use super::op_costs::span_target;
 use super::{Axis, Fact, GraphItem, Link, Selection, Tab, Target};
 use crate::Recording;
-use crate::analysis::sites;
 use crate::graph::NodeId;
-use crate::recording::StackId;
 use crate::recording::levels::events_until;
 use crate::units::{format_bytes, format_count, format_ns};
 use serde::{Deserialize, Serialize};
@@ -18,8 +20,6 @@ use std::ops::Range;
 
 /// A longer list of links is cut, and its title says so.
 pub(super) const MAX_LINKS: usize = 50;
-/// A deeper stack loses its outermost frames.
-const MAX_STACK_FRAMES: usize = 500;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
@@ -28,8 +28,14 @@ pub struct Detail {
     pub name: String,
     pub facts: Vec<Fact>,
     pub lists: Vec<LinkList>,
-    /// The innermost frame comes first.
+    /// Every node of the critical path in order, if that is what is described.
+    pub path: Vec<Link>,
+    /// Says whose frames `stack` holds.
+    pub stack_title: String,
+    /// The frames of the code that is nearest to the user. The innermost comes first.
     pub stack: Vec<StackLine>,
+    /// Every frame. It is empty if `stack` has them all.
+    pub whole_stack: Vec<StackLine>,
     pub focus: Focus,
 }
 
@@ -39,16 +45,11 @@ pub struct LinkList {
     pub links: Vec<Link>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StackLine {
-    pub function: String,
-    /// The file and the line.
-    pub location: String,
-}
-
 /// What each tab highlights for the selection.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Focus {
+    /// The selection that this is about. The page may have moved on to another in the meantime.
+    pub selection: Option<Selection>,
     pub item: Option<GraphItem>,
     /// The scopes that must be open for `item` to show.
     pub ancestors: Vec<u32>,
@@ -69,6 +70,12 @@ impl Focus {
             Axis::Events => return None,
         };
         Some(range.start as f64..range.end as f64)
+    }
+
+    /// Whether the selection is a block that is not live on this device after this many events.
+    pub fn is_block_absent(&self, device: usize, events: u64) -> bool {
+        let is_live = self.during_events.as_ref().is_some_and(|lifetime| lifetime.contains(&events));
+        matches!(self.selection, Some(Selection::Block { .. })) && (device != self.device || !is_live)
     }
 }
 
@@ -113,16 +120,6 @@ impl Detail {
         }
     }
 
-    fn add_stack(&mut self, recording: &Recording, stack: Option<StackId>) {
-        let Some(stack) = stack else { return };
-        for frame in recording.stacks.frames(stack).take(MAX_STACK_FRAMES) {
-            self.stack.push(StackLine {
-                function: recording.strings[frame.function].to_owned(),
-                location: sites::describe(recording, frame),
-            });
-        }
-    }
-
     /// Links to a node, and highlights it in the cost graph.
     fn add_node_link(&mut self, recording: &Recording, node: NodeId) {
         let Some(graph) = recording.graph() else { return };
@@ -150,14 +147,18 @@ impl Detail {
     fn focus_on_span(&mut self, recording: &Recording, device: usize, span_id: usize) {
         let span = &recording.spans[span_id];
         self.focus.span = Some(span_id);
+        self.focus_on_time(recording, device, span.start_ns..span.end_ns());
+    }
+
+    fn focus_on_time(&mut self, recording: &Recording, device: usize, during_ns: Range<u64>) {
         self.focus.device = device;
-        self.focus.during_ns = Some(span.start_ns..span.end_ns());
         if let Some(memory) = recording.memory.get(device)
             && !memory.times_ns.is_empty()
         {
             let events_by = |time_ns: u64| memory.times_ns.partition_point(|event_ns| *event_ns <= time_ns) as u64;
-            self.focus.during_events = Some(events_by(span.start_ns)..events_by(span.end_ns()));
+            self.focus.during_events = Some(events_by(during_ns.start)..events_by(during_ns.end));
         }
+        self.focus.during_ns = Some(during_ns);
     }
 }
 

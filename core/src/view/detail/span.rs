@@ -111,7 +111,7 @@ fn kernels_of(analysis: Analysis<'_>, op: SpanId) -> impl Iterator<Item = usize>
     })
 }
 
-fn span_link(recording: &Recording, span_id: usize) -> Link {
+pub(super) fn span_link(recording: &Recording, span_id: usize) -> Link {
     let span = &recording.spans[span_id];
     Link::new(shown_name(recording, span), format_ns(span.duration_ns), span_target(recording, span_id))
 }

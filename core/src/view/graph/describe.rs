@@ -1,27 +1,19 @@
-//! The details of a node or a scope, and the search for nodes.
+//! The details of a node, a scope or the critical path.
 
 use super::{BoxTotals, GraphItem, GraphView, Mark};
 use crate::Recording;
 use crate::analysis::time::node_timed_on;
 use crate::cost::NodeCost;
 use crate::graph::{Graph, NodeId, Port};
-use crate::units::{format_bytes, format_count, format_ns};
+use crate::units::{format_bytes, format_count, format_ns, format_plural};
 use crate::view::call_rates::{CallRates, workload_of_node};
 use crate::view::detail::MAX_LINKS;
 use crate::view::time_costs::time_kind;
 use crate::view::{Detail, Link, Target, Unit};
-use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 /// How many of a scope's costliest nodes are listed for each kind of cost.
 const COSTLIEST_NODES: usize = 5;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SearchResults {
-    /// How many nodes match. It may be more than the number of links.
-    pub count: usize,
-    pub links: Vec<Link>,
-}
 
 impl GraphView {
     /// Describes an item, or the whole graph if `item` is `None`. Returns `None` if there is no such item.
@@ -48,21 +40,19 @@ impl GraphView {
         Some(detail)
     }
 
-    /// Finds the nodes whose name or op contains the text, in any case. An exact name comes first, then the costliest.
-    pub(crate) fn search(&self, graph: &Graph, text: &str) -> SearchResults {
-        let text = text.trim().to_lowercase();
-        let contains_text = |name: &str| name.to_lowercase().contains(&text);
-        let mut found: Vec<_> =
-            graph.iter_ops().filter(|(_, node)| contains_text(node.name) || contains_text(node.op)).collect();
-        found.sort_by_cached_key(|(id, node)| {
-            let is_exact = node.name.to_lowercase() == text;
-            let totals = self.node_totals[id.index()];
-            Reverse((is_exact, totals.time_ns, totals.bytes))
-        });
-        SearchResults {
-            count: found.len(),
-            links: found.iter().take(MAX_LINKS).map(|(id, node)| node_link(graph, *id, node.op)).collect(),
+    /// Lists the critical path. The list is empty if the recording cannot tell the path, and the name then says why.
+    pub(crate) fn describe_critical_path(&self, recording: &Recording) -> Option<Detail> {
+        let graph = recording.graph()?;
+        let kind = Mark::Critical.title();
+        let Some(schedule) = &self.marks.schedule else {
+            return Some(Detail::new(kind, "The critical path cannot be told without both edges and times."));
+        };
+        let nodes = format_plural(schedule.path.len() as u64, "node");
+        let mut detail = Detail::new(kind, format!("{nodes}, {} in a step (estimated)", format_ns(schedule.length_ns)));
+        for &node in &schedule.path {
+            detail.path.push(node_link(graph, node, &format_ns(schedule.step_ns(node))));
         }
+        Some(detail)
     }
 
     fn describe_scope(&self, recording: &Recording, graph: &Graph, id: u32) -> Detail {
@@ -70,7 +60,7 @@ impl GraphView {
         let label = self.scopes.label(GraphItem::Scope(id));
         let mut detail = if id == self.scopes.root() {
             Detail::new("", "Whole graph")
-        } else if scope.path.ends_with(label) {
+        } else if scope.is_named {
             Detail::new("Scope", &scope.path)
         } else {
             // This box stands for a range of neighbours, and has the path of the scope around them.
@@ -83,17 +73,21 @@ impl GraphView {
             detail.add_fact("Repeated layers", scope.repeats.to_string());
         }
         detail.add_fact(time_label(recording), totals.time_ns.map(format_ns));
+        self.add_summed_costs(&mut detail, graph, totals, &self.scopes.nodes_in(id));
+        detail
+    }
+
+    /// Adds the work and the memory of some nodes, and lists the costliest of them.
+    pub(super) fn add_summed_costs(&self, detail: &mut Detail, graph: &Graph, totals: BoxTotals, nodes: &[NodeId]) {
         detail.add_amounts(totals.flops, None);
         detail.add_fact("Efficiency", totals.efficiency_percent().map(|percent| format!("{percent}%")));
         detail.add_fact("Outputs and scratch", totals.bytes.map(format_bytes));
         detail.add_fact("Live at the peak", totals.peak_bytes.map(format_bytes));
 
-        let nodes = self.scopes.nodes_in(id);
-        detail.add_list("Most time", self.costliest(graph, &nodes, Unit::Ns, |totals| totals.time_ns));
-        detail.add_list("Most FLOPs", self.costliest(graph, &nodes, Unit::Flops, |totals| totals.flops));
-        detail.add_list("Most memory", self.costliest(graph, &nodes, Unit::Bytes, |totals| totals.bytes));
-        detail.add_list("Most at the peak", self.costliest(graph, &nodes, Unit::Bytes, |totals| totals.peak_bytes));
-        detail
+        detail.add_list("Most time", self.costliest(graph, nodes, Unit::Ns, |totals| totals.time_ns));
+        detail.add_list("Most FLOPs", self.costliest(graph, nodes, Unit::Flops, |totals| totals.flops));
+        detail.add_list("Most memory", self.costliest(graph, nodes, Unit::Bytes, |totals| totals.bytes));
+        detail.add_list("Most at the peak", self.costliest(graph, nodes, Unit::Bytes, |totals| totals.peak_bytes));
     }
 
     /// Links to the nodes that have the most of one cost.
@@ -122,6 +116,9 @@ impl GraphView {
         self.add_work_facts(&mut detail, recording, rates, id);
         self.add_memory_facts(&mut detail, graph, id);
 
+        let copy_count = self.marks.copies.count_by_node.get(&id);
+        detail.add_fact(Mark::Copy.title(), copy_count.map(|count| format_count(*count)));
+
         let mark_counts = self.node_totals[id.index()].marks;
         let marks = Mark::ALL.into_iter().filter(|mark| mark_counts.count(*mark) > 0);
         let meanings: Vec<&str> = marks.map(Mark::meaning).collect();
@@ -133,7 +130,7 @@ impl GraphView {
     }
 
     /// Returns `None` if the node never ran.
-    fn measured_cost(&self, node: NodeId) -> Option<&NodeCost> {
+    pub(super) fn measured_cost(&self, node: NodeId) -> Option<&NodeCost> {
         self.costs.node(node).filter(|cost| cost.count() > 0)
     }
 
@@ -183,11 +180,7 @@ impl GraphView {
             detail.add_fact("Live at the peak", format_nonzero_bytes(peak_bytes));
         }
         for output in listed_outputs(graph, id) {
-            let size = match self.max_output_bytes(output) {
-                Some(bytes) if cost.is_some() => format_bytes(bytes),
-                Some(bytes) => format!("at least {}", format_bytes(bytes)),
-                None => "size unknown".to_owned(),
-            };
+            let size = self.describe_size(graph, output);
             let tensor = self.describe_tensor(graph, output);
             let description = if tensor.is_empty() { size } else { format!("{tensor}, {size}") };
             detail.add_fact(&format!("Output {}", output.slot), description);
@@ -214,24 +207,10 @@ impl GraphView {
         let readers = graph.iter_ops().filter(|(_, reader)| reader.inputs.iter().any(|input| input.node == id));
         detail.add_list("Read by", readers.map(|(reader_id, reader)| node_link(graph, reader_id, reader.op)));
     }
-
-    /// Gives as much of an output's type and shape as is known, as in "float32 [64, 128]".
-    fn describe_tensor(&self, graph: &Graph, output: Port) -> String {
-        let declared = &graph.node(output.node).outputs[output.slot as usize];
-        let recorded = self.costs.node(output.node).and_then(|cost| cost.output(output.slot));
-        let mut words = Vec::new();
-        if let Some(dtype) = declared.dtype.or(recorded.and_then(|recorded| recorded.dtype)) {
-            words.push(dtype.to_string());
-        }
-        if let Some(shape) = recorded.and_then(|recorded| recorded.shape.as_ref()).or(declared.shape.as_ref()) {
-            words.push(shape.to_string());
-        }
-        words.join(" ")
-    }
 }
 
 /// A recording that keeps only the longest run of each node has no total time to show.
-fn time_label(recording: &Recording) -> &'static str {
+pub(super) fn time_label(recording: &Recording) -> &'static str {
     if recording.has_every_execution { "Total time" } else { "Time, longest runs" }
 }
 
@@ -245,6 +224,6 @@ fn format_nonzero_bytes(bytes: u64) -> Option<String> {
     if bytes > 0 { Some(format_bytes(bytes)) } else { None }
 }
 
-fn node_link(graph: &Graph, node: NodeId, note: &str) -> Link {
+pub(super) fn node_link(graph: &Graph, node: NodeId, note: &str) -> Link {
     Link::new(graph.node(node).name, note, Target::node(node))
 }

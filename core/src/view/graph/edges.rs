@@ -50,7 +50,7 @@ impl GraphView {
                 if let Some(tensor) = edge.tensor
                     && counted_tensors.insert((tensor, ends.to))
                 {
-                    self.add_tensor(bundle, tensor);
+                    self.add_tensor(graph, bundle, tensor);
                 }
             }
         }
@@ -73,7 +73,7 @@ impl GraphView {
                 let bundle = bundles.entry(ends).or_default();
                 bundle.marks.add(edge.marks);
                 if let Some(tensor) = edge.tensor {
-                    self.add_tensor(bundle, tensor);
+                    self.add_tensor(graph, bundle, tensor);
                 }
             }
         }
@@ -81,8 +81,8 @@ impl GraphView {
     }
 
     /// A tensor of unknown size counts as 0 bytes, which still sets its bundle apart from control edges.
-    fn add_tensor(&self, bundle: &mut EdgeBundle, tensor: Port) {
-        let bytes = self.max_output_bytes(tensor).unwrap_or(0);
+    fn add_tensor(&self, graph: &Graph, bundle: &mut EdgeBundle, tensor: Port) {
+        let bytes = self.tensor_bytes(graph, tensor).unwrap_or(0);
         bundle.bytes = add_known(bundle.bytes, Some(bytes));
     }
 

@@ -1,11 +1,14 @@
 //! What the user can highlight in the cost graph: the critical path, aliases, copies and cycles.
 
+use super::copies::{RecordedCopies, transferred_input};
 use crate::Recording;
+use crate::analysis::Analysis;
 use crate::analysis::time::critical_path::Schedule;
 use crate::cost::LocalCostModel;
 use crate::frameworks::is_copy_op;
 use crate::graph::{Graph, NodeId, Port};
 use crate::memory_types::DeviceKind;
+use crate::units::{format_count, format_plural};
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +77,8 @@ struct InputSlot {
 /// The marks of all the nodes and edges of a graph.
 pub(super) struct GraphMarks {
     pub(super) schedule: Option<Schedule>,
+    pub(super) copies: RecordedCopies,
+    has_edges: bool,
     node_marks: Vec<MarkCounts>,
     /// The source and the reader of each edge on the critical path.
     critical_edges: HashSet<[NodeId; 2]>,
@@ -83,7 +88,10 @@ pub(super) struct GraphMarks {
 }
 
 impl GraphMarks {
-    pub(super) fn of(recording: &Recording, graph: &Graph, costs: &LocalCostModel) -> Self {
+    pub(super) fn of(analysis: Analysis, graph: &Graph, costs: &LocalCostModel) -> Self {
+        let recording = analysis.recording;
+        let copies = RecordedCopies::of(analysis);
+        let has_edges = graph.iter_ops().any(|(_, node)| node.sources().next().is_some());
         let schedule = Schedule::of(recording, costs);
         let critical_path: &[NodeId] = match &schedule {
             Some(schedule) => &schedule.path,
@@ -103,13 +111,31 @@ impl GraphMarks {
         for slot in &copied_inputs {
             node_marks[slot.node.index()].set(Mark::Copy);
         }
+        for node in copies.count_by_node.keys() {
+            node_marks[node.index()].set(Mark::Copy);
+        }
         for (marks, cycle) in node_marks.iter_mut().zip(&cycle_of_node) {
             if cycle.is_some() {
                 marks.set(Mark::Cycle);
             }
         }
         let critical_edges = critical_path.array_windows().copied().collect();
-        Self { schedule, node_marks, critical_edges, aliased_inputs, copied_inputs, cycle_of_node }
+        Self { schedule, copies, has_edges, node_marks, critical_edges, aliased_inputs, copied_inputs, cycle_of_node }
+    }
+
+    /// Names a mark, and says how many nodes have it. Where the recording cannot show a mark, 0 would be false.
+    pub(super) fn label(&self, mark: Mark, marked_nodes: u32) -> String {
+        let extent = match mark {
+            Mark::Critical | Mark::Alias | Mark::Cycle if !self.has_edges => "no edges recorded".to_owned(),
+            Mark::Critical if self.schedule.is_none() => "no times recorded".to_owned(),
+            // One node stands for all the calls of an op, so it may have made many copies.
+            Mark::Copy if self.copies.count > 0 => {
+                format!("{}; {} marked", format_count(self.copies.count), format_plural(marked_nodes.into(), "node"))
+            }
+            Mark::Copy if marked_nodes == 0 => "none recorded".to_owned(),
+            _ => format_count(marked_nodes.into()),
+        };
+        format!("{} ({extent})", mark.title())
     }
 
     pub(super) fn of_node(&self, node: NodeId) -> MarkCounts {
@@ -164,6 +190,8 @@ fn find_copied_inputs(recording: &Recording, graph: &Graph) -> HashSet<InputSlot
     for (id, node) in graph.iter_ops() {
         if is_copy_op(node) {
             copied.insert(InputSlot { node: id, input: 0 });
+        } else if let Some(input) = transferred_input(graph, node) {
+            copied.insert(InputSlot { node: id, input: input as u32 });
         }
     }
     copied

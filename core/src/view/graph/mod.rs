@@ -1,23 +1,29 @@
 //! The cost graph: a graph's costs, summed scope by scope and laid out as boxes that open in place.
 
+mod copies;
 mod describe;
 mod edges;
 mod folds;
 mod layers;
 mod layout;
 mod marks;
+mod modules;
+mod outputs;
+mod repeats;
 mod scene;
 mod scopes;
+mod search;
 
-pub use describe::SearchResults;
 pub use layout::{ScenePoint, SceneSize};
 pub use marks::{Mark, MarkCounts};
 pub use scene::{Scene, SceneBox, SceneEdge};
 pub use scopes::GraphItem;
+pub use search::SearchResults;
 
 use super::call_rates::CallRates;
 use super::window::last_event;
 use crate::Recording;
+use crate::analysis::Analysis;
 use crate::analysis::time::critical_path::sources_first;
 use crate::cost::{LocalCostModel, NodeCost};
 use crate::graph::{Graph, NodeId, Port};
@@ -25,8 +31,10 @@ use crate::recording::{MemoryHistory, Workload};
 use crate::units::add_known;
 use edges::EdgeBundles;
 use marks::GraphMarks;
+use modules::Modules;
 use scopes::ScopeTree;
 use serde::{Deserialize, Serialize};
+use std::cell::OnceCell;
 
 /// The costs of one node, or the sums over all the nodes in a scope.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,18 +89,16 @@ pub(crate) struct GraphView {
     scope_totals: Vec<BoxTotals>,
     /// For each scope, the edges between its children.
     scope_edges: Vec<EdgeBundles>,
+    /// These are found when the user first searches.
+    modules: OnceCell<Modules>,
 }
 
 impl GraphView {
     /// `peak_events` is the count of events at the device's peak, or `None` if the recording has no memory for it.
     ///
     /// Returns `None` if the recording has no graph.
-    pub(crate) fn of(
-        recording: &Recording,
-        rates: &CallRates,
-        device: usize,
-        peak_events: Option<u64>,
-    ) -> Option<Self> {
+    pub(crate) fn of(analysis: Analysis, rates: &CallRates, device: usize, peak_events: Option<u64>) -> Option<Self> {
+        let recording = analysis.recording;
         let graph = recording.graph()?;
         let costs = if recording.has_run() {
             LocalCostModel::from_recording(recording)
@@ -102,11 +108,12 @@ impl GraphView {
         let depths = node_depths(graph);
         let mut view = Self {
             scopes: ScopeTree::of(graph, &depths),
-            marks: GraphMarks::of(recording, graph, &costs),
+            marks: GraphMarks::of(analysis, graph, &costs),
             costs,
             node_totals: Vec::with_capacity(graph.node_count()),
             scope_totals: Vec::new(),
             scope_edges: Vec::new(),
+            modules: OnceCell::new(),
         };
 
         let peak_bytes = peak_events.and_then(|events| live_bytes_by_node(&recording.memory[device], graph, events));

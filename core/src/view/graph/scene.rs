@@ -3,7 +3,7 @@
 use super::edges::EdgeBundles;
 use super::layers::LayoutEdge;
 use super::layout::{ScenePoint, SceneSize, ScopeLayout, lay_out};
-use super::{BoxTotals, GraphItem, GraphView, MarkCounts};
+use super::{BoxTotals, GraphItem, GraphView, Mark, MarkCounts};
 use crate::graph::{Graph, NodeId};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,10 @@ pub struct Scene {
     pub totals: BoxTotals,
     /// How many edges to a node's neighbours there was no room for.
     pub hidden_edges: usize,
+    /// The scopes that [`Scene::INITIAL_SCOPES`] stands for.
+    pub initial_scopes: Vec<u32>,
+    /// What each of [`Mark::ALL`] is called, with how many have it.
+    pub mark_labels: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,7 +82,18 @@ impl UnplacedBox {
 impl GraphView {
     /// Draws the whole graph.
     pub(crate) fn scene(&self, graph: &Graph, open_scopes: &[u32]) -> Scene {
-        self.scope_scene(graph, self.scopes.root(), open_scopes)
+        let mut open_scopes = open_scopes.to_vec();
+        if open_scopes.contains(&Scene::INITIAL_SCOPES) {
+            open_scopes.extend(self.scopes.initially_open());
+        }
+        self.with_whole_graph(self.scope_scene(graph, self.scopes.root(), &open_scopes))
+    }
+
+    /// Adds what a scene tells about the whole graph, whichever part of it is drawn.
+    fn with_whole_graph(&self, scene: Scene) -> Scene {
+        let totals = self.totals(GraphItem::Scope(self.scopes.root()));
+        let mark_labels = Mark::ALL.map(|mark| self.marks.label(mark, totals.marks.count(mark))).into();
+        Scene { totals, mark_labels, initial_scopes: self.scopes.initially_open(), ..scene }
     }
 
     /// Draws only a node, its inputs and its readers. If there are too many, those with the largest tensors are kept.
@@ -109,7 +124,7 @@ impl GraphView {
 
         let mut scene = self.place_boxes(graph, boxes, &shown);
         scene.hidden_edges = bundles.len() - shown.len();
-        Some(scene)
+        Some(self.with_whole_graph(scene))
     }
 
     fn scope_scene(&self, graph: &Graph, scope: u32, open_scopes: &[u32]) -> Scene {
@@ -126,8 +141,7 @@ impl GraphView {
 
     fn place_boxes(&self, graph: &Graph, boxes: Vec<UnplacedBox>, bundles: &EdgeBundles) -> Scene {
         let layout = self.lay_out_boxes(&boxes, bundles);
-        let totals = self.totals(GraphItem::Scope(self.scopes.root()));
-        let mut scene = Scene { size: layout.size, totals, ..Scene::default() };
+        let mut scene = Scene { size: layout.size, ..Scene::default() };
         for ((ends, bundle), points) in bundles.iter().zip(layout.routes) {
             scene.edges.push(SceneEdge {
                 from: ends.from,
@@ -174,6 +188,9 @@ impl GraphView {
 }
 
 impl Scene {
+    /// In a list of open scopes, this stands for those that are open at first.
+    pub const INITIAL_SCOPES: u32 = u32::MAX;
+
     /// Adds the boxes and edges of another scene, with its top left corner at `origin`.
     fn embed(&mut self, mut inner: Self, origin: ScenePoint) {
         let corners = inner.boxes.iter_mut().map(|scene_box| &mut scene_box.corner);

@@ -1,5 +1,6 @@
 //! The Cost graph tab: boxes for scopes that open in place, coloured by a cost.
 
+mod critical_path;
 mod heat;
 mod minimap;
 mod pane;
@@ -10,23 +11,27 @@ mod viewport;
 use super::controls::{Labelled, select, switch};
 use super::gestures::{Gesture, KeyBindings};
 use super::viewer::Viewer;
-use highwater_core::units::{format_count, format_plural};
+use highwater_core::units::format_plural;
 use highwater_core::view::Mark;
 use leptos::prelude::*;
 use pane::GraphPane;
 
 pub(super) fn cost_graph(viewer: Viewer) -> impl IntoView {
     let pane = GraphPane::new(viewer);
+    let is_path_marked = Memo::new(move |_| pane.mark.get() == Some(Mark::Critical));
     view! {
         <main class="graph">
             {toolbar(pane)}
             <div class="canvas">{canvas(pane)} {minimap::minimap(pane)}</div>
+            {move || if is_path_marked.get() { Some(critical_path::walker(pane)) } else { None }}
             {footer(pane)}
         </main>
     }
 }
 
 fn toolbar(pane: GraphPane) -> impl IntoView {
+    // The list is drawn only once, so that it keeps the keyboard's focus when the scene changes.
+    let mark_labels = Memo::new(move |_| pane.scene.get().map(|scene| scene.mark_labels.clone()).unwrap_or_default());
     let close_all = move |_| {
         pane.viewer.navigator.go(|state| {
             state.set_open_scopes(Vec::new());
@@ -37,7 +42,7 @@ fn toolbar(pane: GraphPane) -> impl IntoView {
         <div class="toolbar">
             {search::search_box(pane.viewer)}
             {move || metric_switch(pane)}
-            {move || mark_chooser(pane)}
+            {move || mark_chooser(pane, mark_labels.get())}
             {neighbours_button(pane)}
             <button on:click=move |_| pane.handle(Gesture::Reset)>"Fit"</button>
             <button on:click=close_all>"Close all"</button>
@@ -52,11 +57,9 @@ fn metric_switch(pane: GraphPane) -> impl IntoView {
     switch("Colour by", options, pane.metric.into(), choose)
 }
 
-fn mark_chooser(pane: GraphPane) -> impl IntoView {
-    let counts = pane.totals.get().marks;
+fn mark_chooser(pane: GraphPane, labels: Vec<String>) -> impl IntoView {
     let mut options = vec![Labelled::new(None, "Mark…")];
-    for mark in Mark::ALL {
-        let label = format!("{} ({})", mark.title(), format_count(counts.count(mark).into()));
+    for (mark, label) in Mark::ALL.into_iter().zip(labels) {
         options.push(Labelled::new(Some(mark), label));
     }
     select("Mark", options, pane.mark.into(), move |mark| pane.viewer.navigator.go(|state| state.mark = mark))

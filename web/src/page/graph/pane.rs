@@ -80,7 +80,8 @@ impl GraphPane {
                 let title_on_screen = self.rect_of(item).map(|rect| viewport.to_screen(rect.top_middle()));
                 // Nobody is notified, because the viewport must not move until the new scene has come.
                 *self.pending_reveal.write_untracked() = Some(PendingReveal { item, title_on_screen });
-                state.toggle_scope(scope);
+                let initial_scopes = self.scene.get_untracked().map(|scene| scene.initial_scopes.clone());
+                state.toggle_scope(scope, &initial_scopes.unwrap_or_default());
             }
         });
     }

@@ -3,10 +3,10 @@
 use super::heat::{HeatScale, heat_class};
 use super::pane::GraphPane;
 use super::viewport::SceneRect;
-use crate::page::controls::shorten;
+use crate::page::controls::{focus_after_drawing, has_focus_within, is_repeated_click, shorten};
 use crate::page::geometry::Vec2;
 use highwater_core::units::{format_bytes, format_plural};
-use highwater_core::view::{GraphItem, Mark, MarkCounts, Scene, SceneBox, SceneEdge, ScenePoint, SceneSize};
+use highwater_core::view::{GraphItem, Mark, MarkCounts, Scene, SceneBox, SceneEdge, ScenePoint, SceneSize, Selection};
 use leptos::{ev, prelude::*};
 use std::fmt::Write as _;
 
@@ -32,6 +32,11 @@ const ARROW_OVERHANG: f64 = 3.0;
 
 /// Open scopes are drawn first, so the edges lie on top of them and below the closed boxes.
 pub(super) fn picture(pane: GraphPane, scene: &Scene) -> impl IntoView + use<> {
+    // A scope that opens or closes changes the order of the boxes, so the focus would end up on another.
+    if has_focus_within(".box:focus-visible") {
+        let selection = pane.viewer.selection.get_untracked().map(String::from).unwrap_or_default();
+        focus_after_drawing(format!("[data-box='{selection}']"));
+    }
     let painter = ScenePainter {
         pane,
         heat: pane.heat.get(),
@@ -81,12 +86,13 @@ impl ScenePainter {
                 class=self.box_class(scene_box)
                 class:marked=is_marked
                 transform=format!("translate({x} {y})")
+                data-box=String::from(Selection::Box(item))
                 role="button"
                 tabindex="0"
                 aria-label=scene_box.label.clone()
                 aria-expanded=aria_expanded
                 aria-current=move || (selected.get() == Some(item)).to_string()
-                on:click=move |_| pane.activate(item)
+                on:click=move |event| activate_by_click(pane, item, &event)
                 on:keydown=move |event| activate_by_key(pane, item, &event)
                 on:keyup=move |event| reveal_after_tab(pane, top_of_box, &event)
             >
@@ -111,6 +117,7 @@ impl ScenePainter {
         let share = edge.bytes.unwrap_or(0) as f64 / self.max_edge_bytes.max(1) as f64;
         let width = MIN_EDGE_WIDTH + (MAX_EDGE_WIDTH - MIN_EDGE_WIDTH) * share.sqrt();
         let tooltip = match edge.bytes {
+            Some(0) => "empty, or of unknown size".to_owned(),
             Some(bytes) => format_bytes(bytes),
             None => "control edge".to_owned(),
         };
@@ -130,6 +137,13 @@ impl ScenePainter {
 
 fn is_scope(scene_box: &SceneBox) -> bool {
     matches!(scene_box.item, GraphItem::Scope(_))
+}
+
+/// A double click opens a scope just as a single one does, and does not close it again.
+fn activate_by_click(pane: GraphPane, item: GraphItem, event: &ev::MouseEvent) {
+    if !is_repeated_click(event) {
+        pane.activate(item);
+    }
 }
 
 fn activate_by_key(pane: GraphPane, item: GraphItem, event: &ev::KeyboardEvent) {

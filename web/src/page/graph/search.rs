@@ -1,52 +1,103 @@
-//! The field that finds nodes by their name or their op.
+//! The field that finds modules by their name, and nodes by their name or their op.
 
-use crate::page::controls::link;
 use crate::page::viewer::Viewer;
 use crate::questions;
 use highwater_core::units::format_plural;
-use highwater_core::view::SearchResults;
-use leptos::{ev, prelude::*};
+use highwater_core::view::{Link, SearchResults, Target};
+use leptos::{ev, html, prelude::*};
 
-/// Enter goes to the first match, and Escape clears the field.
+#[derive(Clone, Copy)]
+struct SearchBox {
+    viewer: Viewer,
+    field: NodeRef<html::Input>,
+    text: RwSignal<String>,
+}
+
+/// Enter goes to the best match, Tab goes through the others, and Escape clears the field.
 pub(super) fn search_box(viewer: Viewer) -> impl IntoView {
     let text = RwSignal::new(String::new());
+    let search = SearchBox { viewer, field: NodeRef::new(), text };
     let results = viewer.recording.query(move || {
         let text = text.get();
         if text.trim().is_empty() { None } else { Some(questions::search(viewer.device.get(), text)) }
     });
-    let on_key = move |event: ev::KeyboardEvent| {
-        if event.key() == "Escape" {
-            text.set(String::new());
-        } else if event.key() == "Enter"
-            && let Some(results) = results.get_untracked()
-            && let Some(first) = results.links.first()
+
+    // Enter may come before the answer to what has just been typed, and then it waits for that answer.
+    let wants_best = RwSignal::new(false);
+    Effect::new(move || {
+        if wants_best.get()
+            && let Some(results) = results.get()
+            && results.text == text.get_untracked()
         {
-            viewer.navigator.follow(first.target);
-            text.set(String::new());
+            wants_best.set(false);
+            if let Some(target) = results.best {
+                search.choose(target);
+            }
+        }
+    });
+    let close_on_escape = move |event: ev::KeyboardEvent| {
+        if event.key() == "Escape" {
+            search.close();
         }
     };
     view! {
-        <div class="search">
+        <div class="search" on:keydown=close_on_escape>
             <input
                 type="search"
-                aria-label="Find a node"
-                placeholder="Find a node or op"
+                aria-label="Find a node or module"
+                placeholder="Find a module or op"
+                node_ref=search.field
                 bind:value=text
-                on:keydown=on_key
+                on:keydown=move |event| wants_best.set(event.key() == "Enter" && !text.read().trim().is_empty())
             />
-            {move || results.get().map(|results| result_list(viewer, &results, text))}
+            {move || results.get().map(|results| search.result_list(&results))}
         </div>
     }
 }
 
-/// A click in the list clears `text`, which closes the list.
-fn result_list(viewer: Viewer, results: &SearchResults, text: RwSignal<String>) -> impl IntoView + use<> {
-    let order = if results.count > 1 { ", the costliest first" } else { "" };
-    let items = results.links.iter().map(|result| view! { <li>{link(viewer.navigator, result)}</li> });
-    view! {
-        <ul class="results" aria-label="Matches" on:click=move |_| text.set(String::new())>
-            <li class="quiet">{format_plural(results.count as u64, "node")} {order}</li>
-            {items.collect_view()}
-        </ul>
+impl SearchBox {
+    /// The list may have the focus, which would be lost with it.
+    fn close(self) {
+        self.text.set(String::new());
+        if let Some(field) = self.field.get_untracked() {
+            let _ = field.focus();
+        }
+    }
+
+    fn choose(self, target: Target) {
+        self.viewer.navigator.follow(target);
+        self.close();
+    }
+
+    fn result_list(self, results: &SearchResults) -> impl IntoView + use<> {
+        let has_modules = results.module_count > 0;
+        let modules =
+            if has_modules { Some(self.group("module", results.module_count, &results.modules)) } else { None };
+        view! {
+            <ul class="results" aria-label="Matches">{modules} {self.group("node", results.count, &results.links)}</ul>
+        }
+    }
+
+    fn group(self, noun: &str, count: usize, links: &[Link]) -> impl IntoView + use<> {
+        let order = if count > 1 { ", the costliest first" } else { "" };
+        view! {
+            <li class="quiet">{format_plural(count as u64, noun)} {order}</li>
+            {links.iter().map(|link| self.result(link)).collect_view()}
+        }
+    }
+
+    /// The last part of a name has a line of its own, beside the cost. The scopes around it follow in full.
+    fn result(self, link: &Link) -> impl IntoView + use<> {
+        let target = link.target;
+        let (scopes, name) = link.label.rsplit_once('/').unwrap_or(("", &link.label));
+        view! {
+            <li>
+                <button on:click=move |_| self.choose(target)>
+                    <span class="name">{name.to_owned()}</span>
+                    <span class="cost">{link.note.clone()}</span>
+                    <span class="quiet">{scopes.to_owned()}</span>
+                </button>
+            </li>
+        }
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Repeated layers and long lists of children get extra scopes, so that any one scope is quick to lay out and to read.
 
+mod initial;
+mod unscoped;
+
 use super::folds::{BoxSummary, FoldCandidate, find_repeated_layers};
 use crate::graph::{Graph, NodeId};
 use hashbrown::HashMap;
@@ -30,6 +33,8 @@ pub(super) struct NameScope {
     pub(super) children: Vec<GraphItem>,
     /// How many repeated layers the scope stands for. It is 1 for any other scope.
     pub(super) repeats: u32,
+    /// Whether the nodes' names have this scope. Otherwise it only groups the children of one that they have.
+    pub(super) is_named: bool,
 }
 
 /// What the tree keeps about each node and each scope.
@@ -101,6 +106,18 @@ impl ScopeTree {
         self.items.get(&item)?.parent
     }
 
+    /// The smallest box that holds all of these nodes. Returns `None` if there are none, or if only the root does.
+    pub(super) fn smallest_box_around(&self, nodes: &[NodeId]) -> Option<GraphItem> {
+        let (first, others) = nodes.split_first()?;
+        let mut item = GraphItem::Node(first.0);
+        for node in others {
+            while !self.ancestors(GraphItem::Node(node.0)).any(|scope| GraphItem::Scope(scope) == item) {
+                item = GraphItem::Scope(self.parent(item)?);
+            }
+        }
+        if item == GraphItem::Scope(self.root()) { None } else { Some(item) }
+    }
+
     /// Every node inside a scope, at any depth.
     pub(super) fn nodes_in(&self, scope: u32) -> Vec<NodeId> {
         let mut nodes = Vec::new();
@@ -125,10 +142,17 @@ impl ScopeTree {
                 _ => self.build_inner_scope(path, group),
             });
         }
-        children.sort_by_cached_key(|child| self.items[child].summary.depth);
+        self.sort_by_depth(&mut children);
         let children = self.fold_repeated_layers(path, children);
+        let children = self.group_unscoped_ops(path, children);
         let children = self.group_into_ranges(path, children);
-        self.add_scope(path, label.to_owned(), children, 1)
+        let scope = self.add_scope(path, label.to_owned(), children, 1);
+        self.scopes.last_mut().expect("a scope has just been added").is_named = true;
+        scope
+    }
+
+    fn sort_by_depth(&self, items: &mut [GraphItem]) {
+        items.sort_by_cached_key(|item| self.items[item].summary.depth);
     }
 
     /// Labels a node with the rest of its name. A node that has the same name as its scope gets the scope's label.
@@ -209,7 +233,7 @@ impl ScopeTree {
             summary.add(child.summary);
         }
         self.items.insert(GraphItem::Scope(id), TreeItem { label, summary, parent: None });
-        self.scopes.push(NameScope { path: path.to_owned(), children, repeats });
+        self.scopes.push(NameScope { path: path.to_owned(), children, repeats, is_named: false });
         GraphItem::Scope(id)
     }
 

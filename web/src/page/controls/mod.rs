@@ -1,5 +1,13 @@
 //! Buttons, lists and links that several tabs use.
 
+mod focus;
+mod long_list;
+
+pub(super) use focus::{
+    focus_after_drawing, has_focus_within, move_focus_by_arrow, scroll_into_sight, scroll_view_to_top,
+};
+pub(super) use long_list::LongList;
+
 use super::host::host;
 use super::open_recordings::OpenRecordings;
 use super::url_state::Navigator;
@@ -8,7 +16,7 @@ use highwater_core::view::{Fact, Link};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use std::time::Duration;
-use web_sys::HtmlInputElement;
+use web_sys::{HtmlInputElement, MouseEvent};
 
 /// How long a button says that it has copied its text.
 const COPY_NOTICE_DURATION: Duration = Duration::from_secs(2);
@@ -97,6 +105,11 @@ pub(super) fn show_more_button(shown: RwSignal<usize>, total: usize) -> Option<i
     }
     let label = format!("Show more ({} not shown)", format_count(hidden as u64));
     Some(view! { <button class="link" on:click=move |_| *shown.write() *= SHOW_MORE_FACTOR>{label}</button> })
+}
+
+/// Whether a click is the second of a double click. By then the first has changed what lies under the pointer.
+pub(super) fn is_repeated_click(event: &MouseEvent) -> bool {
+    event.detail() > 1
 }
 
 pub(super) fn link(navigator: Navigator, link: &Link) -> impl IntoView + use<> {
