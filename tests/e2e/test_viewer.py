@@ -110,8 +110,8 @@ def test_keys_wheel_and_drag_zoom_and_move_and_a_click_chooses_a_moment(page, vi
 def test_the_address_map_marks_what_pins_a_segment(page, view):
     page.goto(view(OOM) + "#view=addresses")
     expect(page.locator(".summary")).to_contain_text("1.86 GiB in 1 segment")
-    expect(page.locator(".segment.pinned button")).to_have_count(18)
-    page.locator(".segment.pinned button").first.click()
+    assert page.locator(".segment.pinned .pins").get_attribute("d").count("M") == 18
+    page.locator(".segment.pinned .hole").click(position={"x": 5, "y": 5})
     expect(page.get_by_label("Details")).to_contain_text("52,428,900 bytes")
     expect(page.get_by_label("Details")).to_contain_text("gen_stand_in.py")
 

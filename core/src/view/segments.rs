@@ -20,6 +20,8 @@ pub struct AddressPicture {
     pub summary: String,
     /// The largest segment comes first.
     pub rows: Vec<SegmentRow>,
+    /// If a single holder is shown, this is the first pinned row that has a block of its own, or else the first of any.
+    pub first_row_of_holder: Option<usize>,
     /// The lines and the ops that allocated the blocks. Many ranges share each.
     pub names: Vec<String>,
     /// The blocks of the pinned segments.
@@ -81,8 +83,15 @@ impl AddressPicture {
 
         let summary = if has_segments { summarize_segments(&segments, &pinned) } else { summarize_clusters(&segments) };
         let names = names.rows.into_iter().map(|(_, name)| name).collect();
-        Self { summary, rows, names, pins: pinning_blocks(device, device_index, &pinned) }
+        let first_row_of_holder = first_row_of_holder(&segments, &rows, bands);
+        Self { summary, rows, first_row_of_holder, names, pins: pinning_blocks(device, device_index, &pinned) }
     }
+}
+
+fn first_row_of_holder(segments: &[OccupiedSegment], rows: &[SegmentRow], bands: &Bands) -> Option<usize> {
+    bands.single_holder.as_ref()?;
+    let has_holder = |index: &usize| segments[*index].blocks.iter().any(|block| bands.shows(*block));
+    (0..segments.len()).filter(has_holder).min_by_key(|index| !rows[*index].is_pinned)
 }
 
 /// Returns `None` if the recording does not say what the allocator's segments are.

@@ -1,6 +1,6 @@
 use crate::support::{fixture, recording};
 use highwater_core::facade::{Explorer, OpenRecording};
-use highwater_core::view::{GraphItem, Mark, Scene, SceneBox, Selection};
+use highwater_core::view::{GraphItem, Mark, Scene, SceneBox, Selection, Unit};
 use wasm_bindgen_test::wasm_bindgen_test;
 
 /// This allows for rounding in the layout.
@@ -128,4 +128,34 @@ fn an_alias_is_marked_and_takes_no_memory_of_its_own() {
     assert_eq!(totals.marks.count(Mark::Alias), 1);
     let detail = explorer.detail(0, Some(Selection::Box(item))).unwrap();
     assert!(format!("{detail:?}").contains("float32 [64, 128]"), "{detail:?}");
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_modules_cost_is_that_of_its_boxes_in_both_passes() {
+    let explorer = explore(fixture!("../../examples/resnet18-b2.pt.trace.json.gz"));
+    let scene = fully_open(&explorer);
+    let passes: Vec<_> = scene.boxes.iter().filter(|scene_box| scene_box.label == "BasicBlock_3").collect();
+    let [forward_ns, backward_ns] = [0, 1].map(|pass| passes[pass].totals.time_ns.unwrap());
+
+    let results = explorer.search(0, "basicblock_3".to_owned()).unwrap();
+    assert_eq!(results.module_count, 1);
+    let detail = explorer.detail(0, results.best.unwrap().selection).unwrap();
+    let fact = |name| &detail.facts.iter().find(|fact| fact.name == name).unwrap().value;
+    assert_eq!(*fact("Total time"), Unit::Ns.format(forward_ns + backward_ns));
+    assert_eq!(*fact("Backward"), Unit::Ns.format(backward_ns));
+    assert_eq!(detail.focus.item, Some(passes[0].item));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn modules_of_one_name_in_different_scopes_stay_apart() {
+    let names = ["a/dense/x", "a/dense/y", "b/dense/x", "gradients/a/dense/y_grad/z"];
+    let explorer = chain(names.map(str::to_owned));
+    let mut nodes_by_module = Vec::new();
+    for module in explorer.search(0, "dense".to_owned()).unwrap().modules {
+        let detail = explorer.detail(0, module.target.selection).unwrap();
+        nodes_by_module.push(format!("{}: {}", detail.name, detail.facts[0].value));
+    }
+    nodes_by_module.sort();
+    assert_eq!(nodes_by_module, ["a/dense: 3", "b/dense: 1"]);
+    assert_eq!(explorer.detail(0, Some(Selection::Module { node: 1, depth: 9 })), None);
 }

@@ -178,3 +178,43 @@ fn no_part_of_a_csv_field_begins_as_a_formula() {
         "Name,Size (bytes)\n'=1+1,-3\n  '@SUM(A1),-3\n\"a,'-2;'+3\",-3\ntwo lines,-3\nx - y,-3\n"
     );
 }
+
+#[wasm_bindgen_test(unsupported = test)]
+fn each_holders_row_leads_to_exactly_its_bytes() {
+    for bytes in [
+        fixture!("../../examples/resnet18-b2.pt.trace.json.gz"),
+        fixture!("../../examples/resnet50.runmeta.pb.gz"),
+        fixture!("pytorch/streams-ring-300.pickle.gz"),
+    ] {
+        let explorer = explore(bytes);
+        let device = explorer.outline().main_device;
+        let overview = explorer.overview(device);
+        let parts = overview.holders.iter().flat_map(|table| &table.parts);
+        for part in parts.filter(|part| part.name != "(all others)") {
+            let target = part.target.unwrap();
+            let options = ViewOptions { device, by: target.by.unwrap() };
+            assert_eq!(Grouping::try_from(String::from(options.by)), Ok(options.by));
+            let moment = target.moment.unwrap();
+            let live = explorer.live_blocks(options, moment, ROOT_CELL).unwrap();
+            assert_eq!(total_size(&live.blocks), part.amount, "{}", part.name);
+
+            let window = Window { axis: Axis::Events, from: moment as f64, to: moment as f64 + 1.0 };
+            let chart = explorer.chart(options, window, 1, None).unwrap();
+            assert_eq!(chart.columns[0].in_use(), part.amount, "{}", part.name);
+        }
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_leak_without_a_line_leads_to_the_blocks_that_it_holds() {
+    let explorer = explore(fixture!("../../examples/resnet18-leak.pt.trace.json.gz"));
+    let leaks = &explorer.open_recording().report().memory[0].leaks;
+    let parts = explorer.overview(0).leaks.unwrap().parts;
+    assert_eq!(parts.len(), leaks.len());
+    for (part, leak) in parts.iter().zip(leaks) {
+        let target = part.target.unwrap();
+        let options = ViewOptions { device: 0, by: target.by.unwrap() };
+        let live = explorer.live_blocks(options, target.moment.unwrap(), ROOT_CELL).unwrap();
+        assert_eq!(total_size(&live.blocks), leak.held_bytes, "{}", part.name);
+    }
+}

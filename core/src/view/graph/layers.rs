@@ -2,8 +2,9 @@
 
 use hashbrown::HashMap;
 
-/// Further boxes go in another layer, so that the picture does not grow too wide.
-const MAX_BOXES_IN_LAYER: usize = 6;
+/// Further boxes go in another layer, so that the picture stays readable at the width of a screen. In pixels, this is
+/// room for five closed boxes.
+const MAX_LAYER_WIDTH: f32 = 1000.0;
 
 /// An edge between two boxes, which are given by their positions.
 #[derive(Clone, Copy)]
@@ -20,8 +21,8 @@ pub(super) struct Layering {
 }
 
 impl Layering {
-    /// `depths` has an entry for each box. In a cycle, the box of least depth comes first.
-    pub(super) fn of(depths: &[u32], edges: &[LayoutEdge]) -> Self {
+    /// `widths` and `depths` have an entry for each box. In a cycle, the box of least depth comes first.
+    pub(super) fn of(widths: &[f32], depths: &[u32], edges: &[LayoutEdge]) -> Self {
         let order = topological_order(depths, edges);
         let mut ranks = vec![0; order.len()];
         for (rank, index) in order.iter().enumerate() {
@@ -33,7 +34,7 @@ impl Layering {
                 std::mem::swap(&mut edge.from, &mut edge.to);
             }
         }
-        Self { layers: assign_layers(&order, &downward_edges), downward_edges }
+        Self { layers: assign_layers(&order, widths, &downward_edges), downward_edges }
     }
 }
 
@@ -58,16 +59,17 @@ fn topological_order(depths: &[u32], edges: &[LayoutEdge]) -> Vec<usize> {
     }
 }
 
-fn assign_layers(order: &[usize], edges: &[LayoutEdge]) -> Vec<usize> {
+fn assign_layers(order: &[usize], widths: &[f32], edges: &[LayoutEdge]) -> Vec<usize> {
     // Layers may be negative until the end, as a source can be pushed above the top one.
     let mut layers = vec![0isize; order.len()];
     let mut occupancy = LayerOccupancy::default();
     for &index in order {
         if !is_source(edges, index) {
             let below_inputs = inputs_of(edges, index).map(|input| layers[input] + 1).max().unwrap_or(0);
-            let free_layer = (below_inputs..order.len() as isize).find(|layer| occupancy.has_room(*layer));
+            let free_layer =
+                (below_inputs..order.len() as isize).find(|layer| occupancy.has_room(*layer, widths[index]));
             layers[index] = free_layer.unwrap_or(below_inputs);
-            occupancy.add_box(layers[index]);
+            occupancy.add_box(layers[index], widths[index]);
         }
     }
     // Sources go as near to their readers as there is room, so that they do not all crowd the top.
@@ -75,10 +77,10 @@ fn assign_layers(order: &[usize], edges: &[LayoutEdge]) -> Vec<usize> {
         if is_source(edges, index) {
             let first_reader_layer = readers_of(edges, index).map(|reader| layers[reader]).min().unwrap_or(0);
             layers[index] = first_reader_layer - 1;
-            while !occupancy.has_room(layers[index]) {
+            while !occupancy.has_room(layers[index], widths[index]) {
                 layers[index] -= 1;
             }
-            occupancy.add_box(layers[index]);
+            occupancy.add_box(layers[index], widths[index]);
         }
     }
     let top = layers.iter().copied().min().unwrap_or(0);
@@ -100,15 +102,16 @@ fn readers_of(edges: &[LayoutEdge], index: usize) -> impl Iterator<Item = usize>
 
 #[derive(Default)]
 struct LayerOccupancy {
-    boxes_by_layer: HashMap<isize, usize>,
+    width_by_layer: HashMap<isize, f32>,
 }
 
 impl LayerOccupancy {
-    fn has_room(&self, layer: isize) -> bool {
-        self.boxes_by_layer.get(&layer).is_none_or(|boxes| *boxes < MAX_BOXES_IN_LAYER)
+    /// An empty layer has room for a box of any width.
+    fn has_room(&self, layer: isize, width: f32) -> bool {
+        self.width_by_layer.get(&layer).is_none_or(|taken| taken + width <= MAX_LAYER_WIDTH)
     }
 
-    fn add_box(&mut self, layer: isize) {
-        *self.boxes_by_layer.entry(layer).or_default() += 1;
+    fn add_box(&mut self, layer: isize, width: f32) {
+        *self.width_by_layer.entry(layer).or_default() += width;
     }
 }

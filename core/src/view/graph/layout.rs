@@ -71,7 +71,8 @@ struct LayerExtent {
 
 /// `sizes` and `depths` have an entry for each box. In a cycle, the box of least depth comes first.
 pub(super) fn lay_out(sizes: &[SceneSize], depths: &[u32], edges: &[LayoutEdge]) -> ScopeLayout {
-    let Layering { layers, downward_edges } = Layering::of(depths, edges);
+    let widths: Vec<f32> = sizes.iter().map(|size| size.width).collect();
+    let Layering { layers, downward_edges } = Layering::of(&widths, depths, edges);
     let mut vertices: Vec<Vertex> = layers.iter().zip(sizes).map(|(layer, size)| Vertex::new(*layer, *size)).collect();
     let chains = add_waypoints(&mut vertices, &downward_edges);
 

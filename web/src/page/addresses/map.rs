@@ -85,7 +85,7 @@ impl SegmentMap {
             let segment = self.picked.read().first()?.segment;
             self.rows.read().iter().position(|row| row.segment == Some(segment))
         });
-        list.keep_in_sight(picked_row);
+        list.keep_in_sight(Memo::new(move |_| picked_row.get().or_else(|| self.row_of_single_holder())));
 
         // The view scrolls only for a new selection, and not while the user moves the moment above the map.
         let marked_selection = Memo::new(move |_| picked_row.get().and(self.viewer.focus.read().selection));
@@ -96,6 +96,11 @@ impl SegmentMap {
                 request_animation_frame(move || scroll_into_sight(&element));
             }
         });
+    }
+
+    fn row_of_single_holder(self) -> Option<usize> {
+        let segment = self.picture.get()?.first_row_of_holder?;
+        self.rows.read().iter().position(|row| row.segment == Some(segment))
     }
 
     fn draw_row(self, index: usize) -> Option<AnyView> {

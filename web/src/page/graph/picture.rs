@@ -218,8 +218,16 @@ fn box_label(scene_box: &SceneBox, max_characters: usize) -> String {
     if scene_box.repeats > 1 {
         prefix += &format!("×{} ", scene_box.repeats);
     }
-    let name = shorten(&abbreviate_range(&scene_box.label), max_characters.saturating_sub(prefix.chars().count()));
-    format!("{prefix}{name}")
+    let room = max_characters.saturating_sub(prefix.chars().count());
+    let mut name = abbreviate_range(&scene_box.label);
+    // The outermost of several scopes says more than the two ends of them all.
+    if is_scope(scene_box)
+        && name.chars().count() > room
+        && let Some((outermost, _)) = name.split_once('/')
+    {
+        name = format!("{outermost}/…");
+    }
+    format!("{prefix}{}", shorten(&name, room))
 }
 
 /// Turns "layer_0 … layer_23" into "layer_0 … 23", so that shortening the label does not cut out the numbers.

@@ -45,7 +45,7 @@ pub(super) fn search_box(viewer: Viewer) -> impl IntoView {
             <input
                 type="search"
                 aria-label="Find a node or module"
-                placeholder="Find a module or op"
+                placeholder="Module or op"
                 node_ref=search.field
                 bind:value=text
                 on:keydown=move |event| wants_best.set(event.key() == "Enter" && !text.read().trim().is_empty())
