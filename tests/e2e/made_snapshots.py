@@ -17,7 +17,7 @@ def saved(snapshot):
     return "snapshot.pickle"
 
 
-def small_leak(steps=8):
+def small_leak(steps=8, ends_in_failure=False):
     """Line 99 keeps 64 KiB in each step. Lines 1 to 12 each hold far more for a while, and so take every colour."""
     trace = []
 
@@ -30,6 +30,10 @@ def small_leak(steps=8):
         add("alloc", step * MIB, 64 * KIB, 99)
         for line in range(1, 13):
             add("free_completed", line << 30, line * MIB, line)
+    if ends_in_failure:
+        trace.append({"action": "oom", "size": 1 << 40, "device_free": 0, "frames": []})
+        for step in range(steps):
+            add("free_completed", step * MIB, 64 * KIB, 99)
     return saved({"segments": [], "device_traces": [trace]})
 
 

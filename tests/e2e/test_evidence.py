@@ -34,6 +34,19 @@ def test_a_leak_leads_to_its_own_curve_and_blocks(page, view):
     expect(legend(page)).not_to_contain_text("train.py:99")
 
 
+def test_a_leak_that_is_freed_after_a_failure_is_shown_before_that(page, view):
+    page.goto(view(small_leak(ends_in_failure=True)))
+    page.get_by_role("button", name="See it grow").click()
+    expect(rows(page, "8 live blocks of train.py:99")).to_have_count(8)
+
+
+def test_a_pinning_line_leads_to_its_blocks_in_the_address_map(page, view):
+    page.goto(view(OOM))
+    rows(page, "Blocks that keep segments").first.get_by_role("button").click()
+    expect(page.locator(".only")).to_have_text("Only make/gen_stand_in.py:16")
+    expect(page.locator(".segment.pinned .band0")).to_be_in_viewport()
+
+
 def test_a_holders_row_leads_to_its_own_curve_and_blocks(page, view):
     page.goto(view(small_leak()))
     rows(page, "Live at the peak").get_by_role("button", name="train.py:7").click()
@@ -83,19 +96,14 @@ def test_the_longest_gap_is_shown_with_the_kernel_that_ends_it(page, view):
     expect(details.locator("h2")).to_have_text("The GPU is idle for 580.0 µs")
     expect(details.locator("h3:text-is('Ended by') + ul")).to_contain_text("add_for_test")
 
-    def gap_ends_at_kernel():
-        gap, kernel = page.locator(".gap").bounding_box(), page.locator(".lanes rect.picked").bounding_box()
-        return abs(gap["x"] + gap["width"] - kernel["x"]) < 4
-
     page.reload()
     expect(page.locator(".lanes rect.picked")).to_be_in_viewport()
-    page.wait_for_selector("aside")
-    for _ in range(100):
-        # The lanes are drawn again once the panel has taken its room.
-        if gap_ends_at_kernel():
-            break
-        page.wait_for_timeout(100)
-    assert gap_ends_at_kernel()
+    page.wait_for_function(
+        """() => {
+            const bounds = (selector) => document.querySelector(selector).getBoundingClientRect();
+            return Math.abs(bounds(".gap").right - bounds(".lanes rect.picked").left) < 4;
+        }"""
+    )
 
 
 def test_a_click_in_the_table_of_ops_brings_the_timeline_into_sight(page, view):

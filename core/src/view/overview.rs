@@ -95,18 +95,21 @@ impl Overview {
     /// Makes each link about a leak lead to that leak's own blocks. This reads the blocks, which only the page needs.
     pub(crate) fn link_leaks_to_their_blocks(&mut self, analysis: Analysis, report: &Report, shown_device: usize) {
         for (index, (device, memory)) in analysis.devices().zip(&report.memory).enumerate() {
-            let Some(largest) = memory.leaks.first() else { continue };
+            if memory.leaks.is_empty() {
+                continue;
+            }
+            let targets = problems::leak_targets(device, index, &memory.leaks);
             let to_all_memory = statements::leak_target(memory, index);
             for link in self.findings.iter_mut().flat_map(|finding| &mut finding.links) {
                 if link.target == to_all_memory {
-                    link.target = problems::leak_target(device, index, largest);
+                    link.target = targets[0];
                 }
             }
             if index == shown_device
                 && let Some(table) = &mut self.leaks
             {
-                for (part, leak) in table.parts.iter_mut().zip(&memory.leaks) {
-                    part.target = Some(problems::leak_target(device, index, leak));
+                for (part, target) in table.parts.iter_mut().zip(targets) {
+                    part.target = Some(target);
                 }
             }
         }

@@ -80,23 +80,26 @@ pub(super) fn leaks(memory: &Memory) -> Option<Breakdown> {
     Some(Breakdown { amount_heading: "Growth".to_owned(), ..Breakdown::of_bytes(title, MADE_BY, parts) })
 }
 
-/// Shows a leak's own curve and blocks. The moment is the end, unless the program has freed the leaked blocks by then,
-/// as one does that runs out of memory and unwinds. Then it is the leak's last allocation.
-pub(super) fn leak_target(device: DeviceAnalysis, device_index: usize, leak: &Leak) -> Target {
-    let holder = HolderId::of_leak(leak);
-    let mut matcher = HolderMatcher::new(device, holder);
-    let mut last_birth = None;
-    let mut bytes_at_end = 0;
-    for (index, block) in device.memory.allocations.rows().iter().enumerate().rev() {
-        // Only the blocks that may change the answer are matched.
-        if (block.died.is_none() || block.born > last_birth) && matcher.holds(AllocationId::from_index(index)) {
-            last_birth = last_birth.max(block.born);
-            if block.died.is_none() {
-                bytes_at_end += block.requested;
-            }
+/// For each leak, a link to its own curve and blocks. The moment is the end, unless the program has freed the leaked
+/// blocks by then, as one does that runs out of memory and unwinds. Then it is the leak's last allocation.
+pub(super) fn leak_targets(device: DeviceAnalysis, device_index: usize, leaks: &[Leak]) -> Vec<Target> {
+    let blocks = &device.memory.allocations;
+    let end = device.memory.last_event();
+    let live_at_end: Vec<AllocationId> = device.live_after(end).collect();
+    let mut targets = Vec::with_capacity(leaks.len());
+    for leak in leaks {
+        let holder = HolderId::of_leak(leak);
+        let mut matcher = HolderMatcher::new(device, holder);
+        let held_at_end = live_at_end.iter().filter(|id| matcher.holds(**id));
+        let bytes_at_end: u64 = held_at_end.map(|id| blocks[*id].requested).sum();
+        let mut moment = end;
+        if bytes_at_end < leak.held_bytes
+            && let Some(last) = (0..blocks.len()).map(AllocationId::from_index).rfind(|id| matcher.holds(*id))
+        {
+            moment = blocks[last].born;
         }
+        let at_moment = Target::moment(Tab::Memory, device_index, events_until(moment));
+        targets.push(Target { by: Some(Grouping::Only(holder)), ..at_moment });
     }
-    let is_held_to_end = bytes_at_end >= leak.held_bytes;
-    let moment = if is_held_to_end { device.memory.events.len() as u64 } else { events_until(last_birth) };
-    Target { by: Some(Grouping::Only(holder)), ..Target::moment(Tab::Memory, device_index, moment) }
+    targets
 }

@@ -1,5 +1,6 @@
 //! The field that finds modules by their name, and nodes by their name or their op.
 
+use crate::page::controls::has_focus_within;
 use crate::page::viewer::Viewer;
 use crate::questions;
 use highwater_core::units::format_plural;
@@ -56,10 +57,12 @@ pub(super) fn search_box(viewer: Viewer) -> impl IntoView {
 }
 
 impl SearchBox {
-    /// The list may have the focus, which would be lost with it.
+    /// A keyboard's focus would be lost with the list. After a click it is left alone, so that keys move the graph.
     fn close(self) {
         self.text.set(String::new());
-        if let Some(field) = self.field.get_untracked() {
+        if has_focus_within(".results :focus-visible")
+            && let Some(field) = self.field.get_untracked()
+        {
             let _ = field.focus();
         }
     }
