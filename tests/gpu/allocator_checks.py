@@ -69,7 +69,9 @@ def speed(here):
                 **run["peak"],
             }
         if here.is_real:
-            assert_close_losses(runs["highwater"]["losses"][:STEPS_IN_A_TURN], runs["default"]["losses"][:STEPS_IN_A_TURN])
+            assert_close_losses(
+                runs["highwater"]["losses"][:STEPS_IN_A_TURN], runs["default"]["losses"][:STEPS_IN_A_TURN]
+            )
 
 
 def feature(name, here):

@@ -57,7 +57,7 @@ def run_check(check, machine, work, results):
     except Skipped as skipped:
         status = "skipped"
         reason = str(skipped)
-    except Exception:
+    except Exception:  # noqa: BLE001 - one failure must not cost the other checks their time on the card.
         status = "failed"
         reason = traceback.format_exc().strip()
     seconds = round(time.monotonic() - began, 1)
