@@ -6,7 +6,7 @@
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use highwater::alloc::{AllocError, Allocator, Policy, PoolAllocator};
+use highwater::alloc::{AllocError, Allocator, Policy, PoolAllocator, Stream};
 use highwater::timing;
 use highwater_core::replay::{Setup, Trace};
 use highwater_core::{export, import};
@@ -22,6 +22,8 @@ const ROUNDS: usize = 5;
 const EVENTS_PER_ROUND: u32 = 1_000_000;
 const MIN_PASSES: u32 = 3;
 const THREADS: usize = 4;
+/// A trace numbers its streams with 32 bits, so threads whose first streams are this far apart share none.
+const STREAMS_PER_THREAD: u64 = 1 << 32;
 /// After this many passes a workload counts as settled.
 const SETTLING_PASSES: u32 = 3;
 /// Driver calls are counted over this many further passes.
@@ -103,21 +105,22 @@ fn run_harness(harness: &Path, trace: &Path, arguments: &[&str], json_pointer: &
     number.with_context(|| format!("{} printed no {json_pointer}", harness.display()))
 }
 
-fn replay_repeatedly(allocator: &impl Allocator, trace: &Trace, passes: u32) -> Result<(), AllocError> {
+fn replay_repeatedly(allocator: &impl Allocator, trace: &Trace, passes: u32, thread: u64) -> Result<(), AllocError> {
     let empties_cache = true;
     for _ in 0..passes {
-        timing::replay_once(allocator, trace, empties_cache)?;
+        timing::replay_from_stream(allocator, trace, empties_cache, Stream(thread * STREAMS_PER_THREAD))?;
     }
     Ok(())
 }
 
-/// The wall time for an event, when every thread replays the whole trace through one allocator.
+/// The wall time for an event, when every thread replays the whole trace through one allocator, on its own streams.
 fn contended_ns(trace: &Trace, setup: &Setup, passes: u32) -> f64 {
     let allocator = PoolAllocator::new("shared", setup.pool());
     let started = Instant::now();
     thread::scope(|scope| {
-        for _ in 0..THREADS {
-            scope.spawn(|| replay_repeatedly(&allocator, trace, passes).expect("1 TiB is enough"));
+        for thread in 0..THREADS as u64 {
+            let allocator = &allocator;
+            scope.spawn(move || replay_repeatedly(allocator, trace, passes, thread).expect("1 TiB is enough"));
         }
     });
     let event_count = THREADS * passes as usize * trace.steps().len();
@@ -126,9 +129,9 @@ fn contended_ns(trace: &Trace, setup: &Setup, passes: u32) -> f64 {
 
 fn settled_driver_calls(trace: &Trace, setup: &Setup) -> Result<u64> {
     let allocator = PoolAllocator::new("settling", setup.pool());
-    replay_repeatedly(&allocator, trace, SETTLING_PASSES)?;
+    replay_repeatedly(&allocator, trace, SETTLING_PASSES, 0)?;
     allocator.clear_stats();
-    replay_repeatedly(&allocator, trace, SETTLED_PASSES)?;
+    replay_repeatedly(&allocator, trace, SETTLED_PASSES, 0)?;
     let stats = allocator.stats().context("a pool keeps statistics")?;
     Ok(stats.device_allocs + stats.device_frees)
 }

@@ -8,13 +8,23 @@ use highwater_core::replay::{Setup, Step, Trace};
 ///
 /// Blocks that the trace leaves live are freed outside the timing.
 pub fn replay_once<A: Allocator>(allocator: &A, trace: &Trace, empties_cache: bool) -> Result<f64, AllocError> {
+    replay_from_stream(allocator, trace, empties_cache, Stream(0))
+}
+
+/// The same as [`replay_once`], with the trace's streams numbered from `first_stream`.
+pub fn replay_from_stream<A: Allocator>(
+    allocator: &A,
+    trace: &Trace,
+    empties_cache: bool,
+    first_stream: Stream,
+) -> Result<f64, AllocError> {
     let mut blocks: Vec<Option<Allocation<&A>>> = (0..trace.slots()).map(|_| None).collect();
     let started = ThreadTime::now();
     for step in trace.steps() {
         match *step {
             Step::Allocate { slot, bytes, stream } => {
-                let request = Request::new(bytes).on(Stream(stream.into())).without_retry();
-                blocks[slot as usize] = Some(Allocation::new(allocator, &request)?);
+                let request = Request::new(bytes).on(Stream(first_stream.0 + u64::from(stream))).without_retry();
+                blocks[slot as usize].replace(Allocation::new(allocator, &request)?);
             }
             Step::Free { slot } => blocks[slot as usize] = None,
             Step::EmptyCache if empties_cache => {

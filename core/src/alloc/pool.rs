@@ -39,7 +39,7 @@ macro_rules! with_placer {
 /// What the pool knows about the block in one chunk.
 #[derive(Clone, Default)]
 struct ChunkUse {
-    /// `None` if the chunk is not handed out, and then the other fields mean nothing.
+    /// `None` if the chunk is not handed out, and then there is no op and the other fields mean nothing.
     block_id: Option<NonZeroU64>,
     address: u64,
     bytes: u64,
@@ -310,17 +310,24 @@ impl<D: SubAllocator> Pool<D> {
         let block_id = self.take_block_id();
         let index = chunk.id.index();
         if index >= self.chunk_uses.len() {
-            self.chunk_uses.resize(index + 1, ChunkUse::default());
+            self.add_chunk_uses(index);
         }
-        self.chunk_uses[index] = ChunkUse {
-            block_id: Some(block_id),
-            address: chunk.region.address,
-            bytes: chunk.region.bytes,
-            stream,
-            op: annotation.and_then(|annotation| annotation.op.clone()),
-        };
+        // Assigning a whole struct would build it on the stack first, and reading it back from there stalls the CPU.
+        let chunk_use = &mut self.chunk_uses[index];
+        chunk_use.block_id = Some(block_id);
+        chunk_use.address = chunk.region.address;
+        chunk_use.bytes = chunk.region.bytes;
+        chunk_use.stream = stream;
+        if let Some(annotation) = annotation {
+            chunk_use.op = annotation.op.clone();
+        }
         self.device.stats.count_allocation(requested_bytes, chunk.region.bytes);
         Block::new(address, requested_bytes, chunk.region.bytes, block_id, index as u64)
+    }
+
+    #[cold]
+    fn add_chunk_uses(&mut self, last_index: usize) {
+        self.chunk_uses.resize(last_index + 1, ChunkUse::default());
     }
 
     /// Turns a device's refusal into the error for a request.

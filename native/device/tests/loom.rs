@@ -7,13 +7,26 @@ mod shared;
 
 use highwater_core::alloc::{Policy, Pool, Request, SimulatedDevice};
 use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use loom::sync::{Arc, Condvar, Mutex, MutexGuard};
+use loom::sync::{Arc, Condvar, Mutex, MutexGuard as BackoffGuard};
 use loom::thread;
 use shared::SharedPool;
 use std::time::Duration;
 
 const POOL_BYTES: u64 = 1024;
 const RETRY_LIMIT: Duration = Duration::from_secs(3600);
+
+/// Loom's mutex stands in for the pool's lock, since loom cannot explore a loop that looks again and again.
+struct BackoffLock<T>(Mutex<T>);
+
+impl<T> BackoffLock<T> {
+    fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    fn lock(&self) -> BackoffGuard<'_, T> {
+        self.0.lock().unwrap()
+    }
+}
 
 fn small_pool() -> Pool<SimulatedDevice> {
     Pool::new(&Policy::Bfc { allow_growth: false }, SimulatedDevice::new(POOL_BYTES))

@@ -40,28 +40,24 @@ fn bits_above(word: u64, position: usize) -> u64 {
     word & (!1 << position)
 }
 
-/// Clears one bit if `condition` holds, without a branch.
-#[inline]
-fn clear_bit_if(word: &mut u64, position: usize, condition: bool) {
-    *word &= !(u64::from(condition) << position);
-}
-
 impl Bins {
     pub(super) fn new() -> Self {
         Self { heads: [None; CLASS_COUNT], occupied_classes: [0; WORD_COUNT], occupied_words: 0 }
     }
 
     /// Marks a chunk as free, and puts it at the head of its class.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, chunks: &mut Chunks<ArenaChunkState>, id: ChunkId) {
         let chunk = &mut chunks[id];
         let class = class_of(chunk.bytes);
         let old_head = self.heads[class].replace(id);
         chunk.state.is_free = true;
+        chunk.state.class = class as u16;
         chunk.state.previous_in_bin = None;
         chunk.state.next_in_bin = old_head;
         if let Some(old_head) = old_head {
             chunks[old_head].state.previous_in_bin = Some(id);
+            return;
         }
 
         let word = class / WORD_BITS;
@@ -69,11 +65,11 @@ impl Bins {
         self.occupied_words |= 1 << word;
     }
 
-    /// Marks a chunk as used, and unlinks it. Its size must still be in the class that it was inserted in.
-    #[inline]
+    /// Marks a chunk as used, and unlinks it.
+    #[inline(always)]
     pub(super) fn remove(&mut self, chunks: &mut Chunks<ArenaChunkState>, id: ChunkId) {
         let chunk = &mut chunks[id];
-        let class = class_of(chunk.bytes);
+        let class = usize::from(chunk.state.class) % CLASS_COUNT;
         let previous = chunk.state.previous_in_bin;
         let next = chunk.state.next_in_bin;
         chunk.state.is_free = false;
@@ -87,9 +83,13 @@ impl Bins {
 
         // The chunk was the head of its list, so its class may have become empty.
         self.heads[class] = next;
-        let word = class / WORD_BITS;
-        clear_bit_if(&mut self.occupied_classes[word], class % WORD_BITS, next.is_none());
-        clear_bit_if(&mut self.occupied_words, word, self.occupied_classes[word] == 0);
+        if next.is_none() {
+            let word = class / WORD_BITS;
+            self.occupied_classes[word] &= !(1 << (class % WORD_BITS));
+            if self.occupied_classes[word] == 0 {
+                self.occupied_words &= !(1 << word);
+            }
+        }
     }
 
     /// The smallest chunk that fits among the first few of the request's class, or else one from the next larger class.

@@ -37,6 +37,8 @@ struct ArenaChunkState {
     is_free: bool,
     /// Whether the block serves a stream other than its arena's.
     is_lent: bool,
+    /// The size class of a free chunk.
+    class: u16,
     /// A position in `Highwater::arenas`.
     arena: u32,
     /// A position in `Highwater::ranges`.
@@ -49,7 +51,7 @@ impl ArenaChunkState {
     /// The state of a chunk that is in no bin.
     #[inline]
     fn new(arena: u32, range: u32) -> Self {
-        Self { is_free: false, is_lent: false, arena, range, previous_in_bin: None, next_in_bin: None }
+        Self { is_free: false, is_lent: false, class: 0, arena, range, previous_in_bin: None, next_in_bin: None }
     }
 }
 
@@ -153,7 +155,7 @@ impl Highwater {
     #[inline(always)]
     fn take_front(&mut self, hole: ChunkId, bytes: u64) -> ChunkId {
         let hole_bytes = self.chunks[hole].bytes;
-        let ArenaChunkState { arena, range, .. } = self.chunks[hole].state;
+        let ArenaChunkState { class, arena, range, .. } = self.chunks[hole].state;
         let bins = &mut self.arenas[arena as usize].bins;
         if hole_bytes == bytes {
             bins.remove(&mut self.chunks, hole);
@@ -162,7 +164,7 @@ impl Highwater {
 
         let block_state = ArenaChunkState::new(arena, range);
         // A large hole seldom changes class, and then it can stay in its list.
-        if class_of(hole_bytes) == class_of(hole_bytes - bytes) {
+        if usize::from(class) == class_of(hole_bytes - bytes) {
             return self.chunks.split_front(hole, bytes, block_state);
         }
         bins.remove(&mut self.chunks, hole);
@@ -187,7 +189,7 @@ impl Highwater {
         {
             // A large hole seldom changes class, and then it can stay in its list.
             let merged_bytes = chunks[after].bytes + chunks[id].bytes;
-            if class_of(chunks[after].bytes) == class_of(merged_bytes) {
+            if usize::from(chunks[after].state.class) == class_of(merged_bytes) {
                 chunks.absorb_before(after, id);
                 return;
             }

@@ -14,6 +14,7 @@
 
 mod allocator;
 mod annotation;
+mod backoff_lock;
 mod cpu;
 mod device_allocators;
 #[cfg(unix)]
@@ -34,4 +35,5 @@ pub use pooled::PoolAllocator;
 pub use tracking::TrackingAllocator;
 
 // `shared` imports these types from here, so that the loom test can build it over loom's versions of them.
-use std::sync::{Condvar, Mutex, MutexGuard};
+use backoff_lock::{BackoffGuard, BackoffLock};
+use std::sync::{Condvar, Mutex};

@@ -1,12 +1,14 @@
 //! A pool behind a lock. A request that finds the pool full can wait for other threads to free memory.
 
-use super::{Condvar, Mutex, MutexGuard};
+use super::{BackoffGuard, BackoffLock, Condvar, Mutex};
 use highwater_core::alloc::{AllocError, Annotation, Block, Pool, Request, SubAllocator};
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 pub(super) struct SharedPool<D: SubAllocator> {
-    state: Mutex<LockedPool<D>>,
+    state: BackoffLock<LockedPool<D>>,
+    /// Guards no data. It only keeps `room_made` from being signalled before a waiter has begun to wait.
+    waiting_room: Mutex<()>,
     room_made: Condvar,
 }
 
@@ -18,13 +20,14 @@ pub(super) struct LockedPool<D: SubAllocator> {
 
 impl<D: SubAllocator> SharedPool<D> {
     pub(super) fn new(pool: Pool<D>) -> Self {
-        Self { state: Mutex::new(LockedPool { pool, waiting_threads: 0 }), room_made: Condvar::new() }
+        let state = BackoffLock::new(LockedPool { pool, waiting_threads: 0 });
+        Self { state, waiting_room: Mutex::new(()), room_made: Condvar::new() }
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, LockedPool<D>> {
-        // A caller's `freed_by` can only panic before the pool is changed, so a poisoned pool is still consistent.
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn lock(&self) -> BackoffGuard<'_, LockedPool<D>> {
+        // A caller's `freed_by` can only panic before the pool is changed, so the lock needs no poisoning.
+        self.state.lock()
     }
 
     /// Every function from `Allocation::new` down to the policy is inlined, so that the block stays in registers.
@@ -48,16 +51,16 @@ impl<D: SubAllocator> SharedPool<D> {
 
     /// Waits until the request is worth trying again, or returns `error` if it is not.
     ///
-    /// The lock is held from the failure until the wait begins, so no free can be missed.
+    /// The pool's lock or the waiting room is held from the failure until the wait begins, so no free can be missed.
     #[cold]
     fn wait_for_room<'a>(
-        &self,
-        mut state: MutexGuard<'a, LockedPool<D>>,
+        &'a self,
+        mut state: BackoffGuard<'a, LockedPool<D>>,
         error: AllocError,
         request: &Request,
         retry_limit: Duration,
         first_failure: &mut Option<Instant>,
-    ) -> Result<MutexGuard<'a, LockedPool<D>>, AllocError> {
+    ) -> Result<BackoffGuard<'a, LockedPool<D>>, AllocError> {
         if !request.retry_on_failure || !could_fit_later(request, &error) {
             return Err(error);
         }
@@ -67,8 +70,10 @@ impl<D: SubAllocator> SharedPool<D> {
         };
 
         state.waiting_threads += 1;
-        let (mut state, _timeout) =
-            self.room_made.wait_timeout(state, time_left).unwrap_or_else(PoisonError::into_inner);
+        let waiting_room = self.waiting_room.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(state);
+        drop(self.room_made.wait_timeout(waiting_room, time_left));
+        let mut state = self.lock();
         state.waiting_threads -= 1;
         Ok(state)
     }
@@ -89,8 +94,14 @@ impl<D: SubAllocator> SharedPool<D> {
     #[inline]
     fn wake_waiting_threads(&self, state: &LockedPool<D>) {
         if state.waiting_threads > 0 {
-            self.room_made.notify_all();
+            self.signal_room();
         }
+    }
+
+    #[cold]
+    fn signal_room(&self) {
+        let _waiting_room = self.waiting_room.lock();
+        self.room_made.notify_all();
     }
 }
 
