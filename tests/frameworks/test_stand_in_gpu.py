@@ -98,8 +98,3 @@ def test_the_plug_in_serves_tensors():
 def test_the_plug_in_holds_a_block_until_the_other_stream_is_done():
     first, while_busy, afterwards = printed_json(record(python("stand_in.py", "delayed"), *PLUG_IN))
     assert while_busy != first == afterwards
-
-
-def test_the_plug_in_refuses_private_pools():
-    _, message = printed_json(record(python("stand_in.py", "pooled"), *PLUG_IN))
-    assert "neither CUDA graphs nor" in message

@@ -2,7 +2,7 @@
 
 import gzip
 
-from machine import ROOT, Check, Skipped, require
+from machine import ROOT, Check, require
 
 TOLERANCE = 1e-4
 CONVOLUTION = ["conv", "--input", "8x64x56x56", "--filters", "64x64x3x3", "--padding", 1]
@@ -45,12 +45,12 @@ def tuner(here):
     assert not faults, faults
 
 
-def compare_with_onnx_runtime(here, name, model, inputs):
+def compare_with_onnx_runtime(here, name, model, inputs, *more_flags):
     import onnx
     import reference_models
 
     arguments = reference_models.save(model, inputs, here.folder)
-    flags = ["--device", "cuda", "--outputs", name, "-o", f"{name}.highwater", "--steps", 5]
+    flags = ["--device", "cuda", "--outputs", name, "-o", f"{name}.highwater", "--steps", 5, *more_flags]
     [summary] = here.ask("run", *arguments, *flags)["recordings"]
     errors = []
     for index, wanted in enumerate(reference_models.peer(model).run(None, inputs)):
@@ -79,10 +79,12 @@ def executor_on_transformers(here):
 
 def executor_on_image_models(here):
     require("onnx", "onnxruntime", "huggingface_hub")
-    if not here.is_real:
-        raise Skipped("The stand-in would take minutes to tune these models.")
     import reference_models
 
+    if not here.is_real:
+        # The stand-in would take minutes to tune even one of them.
+        compare_with_onnx_runtime(here, "shufflenet", *reference_models.light("shufflenet"), "--tune", "off")
+        return
     for name in ["resnet50", "shufflenet", "inception_v1"]:
         compare_with_onnx_runtime(here, name, *reference_models.light(name))
 

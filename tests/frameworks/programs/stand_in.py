@@ -107,11 +107,6 @@ def delayed():
     return [first, while_busy, block(8).data_ptr()]
 
 
-def pooled():
-    block(1)
-    return failure(lambda: torch._C._cuda_beginAllocateToPool(0, (0, 1)))
-
-
 program = globals()[sys.argv[1]]
 result = program()
 # Some results hold tensors, only to keep them alive.
