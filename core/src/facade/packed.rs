@@ -4,9 +4,7 @@
 
 use super::OpenRecording;
 use crate::import::{self, ImportError};
-use crate::onnx_ops::{MAX_VALUES, Tensor, is_standard_domain};
 use crate::{Format, Recording, export};
-use highwater_proto::onnx::{NodeProto, TensorProto};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -39,13 +37,7 @@ impl OpenRecording {
     pub fn pack_model(&self, source: impl Read) -> Result<Vec<u8>, ImportError> {
         let mut model = import::onnx::read_with_weights(self.recording().file(), source)?;
         model.ir_version = ANY_IR_VERSION;
-        let graph = model.graph.get_or_insert_default();
-        for initializer in &mut graph.initializer {
-            strip_tensor(initializer);
-        }
-        for node in &mut graph.node {
-            strip_node(node);
-        }
+        import::onnx::strip_weights(model.graph.get_or_insert_default());
         Ok(self.with_header(&model.encode_to_vec()))
     }
 
@@ -54,38 +46,6 @@ impl OpenRecording {
         let dims = recording.dims.iter().filter_map(|(name, size)| Some((name.clone(), (*size)?))).collect();
         let header = serde_json::to_vec(&PackedHeader { format: recording.format(), dims }).expect("plain data");
         [FIRST_LINE, &header, b"\n", file].concat()
-    }
-}
-
-/// Keeps only the short lists of integers from which shapes are computed.
-fn strip_tensor(tensor: &mut TensorProto) {
-    let values = Tensor::of_proto(tensor).and_then(|known| known.values);
-    *tensor = TensorProto {
-        name: std::mem::take(&mut tensor.name),
-        dims: std::mem::take(&mut tensor.dims),
-        data_type: tensor.data_type,
-        int64_data: values.unwrap_or_default(),
-        ..TensorProto::default()
-    };
-}
-
-/// Attributes can hold weights too. Of a list of those, shapes need only the length.
-fn strip_node(node: &mut NodeProto) {
-    if !is_standard_domain(&node.domain) {
-        node.attribute.clear();
-    }
-    for attribute in &mut node.attribute {
-        attribute.floats.fill(0.0);
-        if let Some(tensor) = &mut attribute.t {
-            strip_tensor(tensor);
-        }
-        if node.op_type == "Constant" {
-            attribute.f = 0.0;
-            attribute.s.clear();
-            if attribute.ints.len() > MAX_VALUES {
-                attribute.ints.fill(0);
-            }
-        }
     }
 }
 

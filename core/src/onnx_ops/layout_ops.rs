@@ -4,7 +4,8 @@
 
 use super::ShapeRule::{self, ManyOutputs, OneOutput};
 use super::op::Op;
-use super::tensor::{MAX_VALUES, Tensor, from_start, range_length, resolve_axes, resolve_axis};
+use super::tensor::{Tensor, from_start, range_length, resolve_axes, resolve_axis};
+use super::values::MAX_VALUES;
 
 pub(super) fn rule(op_type: &str) -> Option<ShapeRule> {
     Some(match op_type {
@@ -94,8 +95,15 @@ pub fn permutation(op: &Op) -> Option<Vec<usize>> {
 
 fn transpose(op: &Op) -> Option<Tensor> {
     let input = op.input(0)?;
-    let dims = permutation(op)?.iter().map(|axis| input.dims[*axis]).collect();
-    input.reshaped(dims)
+    let order = permutation(op)?;
+    let output = input.without_values().reshaped(order.iter().map(|axis| input.dims[*axis]).collect())?;
+    Some(output.copied_from(|index| {
+        let mut source = vec![0; input.dims.len()];
+        for (axis, place) in order.iter().zip(index) {
+            source[*axis] = place;
+        }
+        Some((input, source))
+    }))
 }
 
 fn tile(op: &Op) -> Option<Tensor> {
@@ -108,32 +116,43 @@ fn tile(op: &Op) -> Option<Tensor> {
     for (dim, repeat) in dims.iter_mut().zip(repeats) {
         *dim = dim.checked_mul(*repeat)?;
     }
-    Tensor::new(input.dtype, dims)
+    let within_input = |index: Vec<i64>| index.iter().zip(&input.dims).map(|(place, dim)| place % dim).collect();
+    Some(Tensor::new(input.dtype, dims)?.copied_from(|index| Some((input, within_input(index)))))
 }
 
-fn concat(op: &Op) -> Option<Tensor> {
-    let mut joined = op.input(0)?.clone();
-    let axis = resolve_axis(op.int_attribute("axis", 1), joined.dims.len())?;
-    for position in 1..op.inputs.len() {
-        joined = concat_pair(&joined, op.input(position)?, axis)?;
-    }
-    Some(joined)
-}
-
-fn concat_pair(first: &Tensor, second: &Tensor, axis: usize) -> Option<Tensor> {
-    let other_axes_match = first.dims.len() == second.dims.len()
-        && first.dims[..axis] == second.dims[..axis]
-        && first.dims[axis + 1..] == second.dims[axis + 1..];
-    if !other_axes_match {
-        return None;
-    }
+pub(super) fn concat(op: &Op) -> Option<Tensor> {
+    let parts = op.inputs.iter().copied().collect::<Option<Vec<&Tensor>>>()?;
+    let first = parts.first()?;
+    let axis = resolve_axis(op.int_attribute("axis", 1), first.dims.len())?;
     let mut dims = first.dims.clone();
-    dims[axis] += second.dims[axis];
-    let values = match (first.values.as_deref(), second.values.as_deref()) {
-        (Some(first), Some(second)) => Some([first, second].concat()),
-        _ => None,
-    };
-    Some(Tensor::new(first.dtype, dims)?.with_values(values))
+    for part in &parts[1..] {
+        let other_axes_match = part.dims.len() == dims.len()
+            && part.dims[..axis] == dims[..axis]
+            && part.dims[axis + 1..] == dims[axis + 1..];
+        if !other_axes_match {
+            return None;
+        }
+        dims[axis] = dims[axis].checked_add(part.dims[axis])?;
+    }
+    Some(Tensor::new(first.dtype, dims)?.copied_from(|mut index| {
+        for part in &parts {
+            if index[axis] < part.dims[axis] {
+                return Some((*part, index));
+            }
+            index[axis] -= part.dims[axis];
+        }
+        None
+    }))
+}
+
+/// The part of a tensor that lies in a range.
+fn part_of(input: &Tensor, SliceRange { axis, start, length, step }: SliceRange) -> Option<Tensor> {
+    let mut dims = input.dims.clone();
+    dims[axis] = length;
+    Some(Tensor::new(input.dtype, dims)?.copied_from(|mut index| {
+        index[axis] = start + index[axis] * step;
+        Some((input, index))
+    }))
 }
 
 fn split(op: &Op) -> Option<Vec<Tensor>> {
@@ -156,12 +175,8 @@ fn split(op: &Op) -> Option<Vec<Tensor>> {
         if size < 0 || size > remaining {
             return None;
         }
-        let end = start + size;
-        let mut dims = input.dims.clone();
-        dims[axis] = size;
-        let values = input.values.as_ref().map(|values| values[start as usize..end as usize].to_vec());
-        parts.push(Tensor::new(input.dtype, dims)?.with_values(values));
-        start = end;
+        parts.push(part_of(input, SliceRange { axis, start, length: size, step: 1 })?);
+        start += size;
     }
     Some(parts)
 }
@@ -206,27 +221,29 @@ pub fn slice_ranges(op: &Op) -> Option<Vec<SliceRange>> {
 
 fn slice(op: &Op) -> Option<Tensor> {
     let mut output = op.input(0)?.clone();
-    for SliceRange { axis, start, length, step } in slice_ranges(op)? {
-        output.dims[axis] = length;
-        if let Some(values) = &mut output.values {
-            *values = (0..length).map(|index| values[(start + index * step) as usize]).collect();
-        }
+    for range in slice_ranges(op)? {
+        output = part_of(&output, range)?;
     }
     Some(output)
+}
+
+/// The shape that results if the second input picks from the first along an axis.
+pub(super) fn gathered_dims(op: &Op, axis: i64) -> Option<Vec<i64>> {
+    let dims = &op.input(0)?.dims;
+    let axis = resolve_axis(axis, dims.len())?;
+    Some([&dims[..axis], &op.input(1)?.dims, &dims[axis + 1..]].concat())
 }
 
 fn gather(op: &Op) -> Option<Tensor> {
     let input = op.input(0)?;
     let indices = op.input(1)?;
     let axis = resolve_axis(op.int_attribute("axis", 0), input.dims.len())?;
-    let dims = [&input.dims[..axis], &indices.dims, &input.dims[axis + 1..]].concat();
-    Some(Tensor::new(input.dtype, dims)?.with_values(gathered_values(op)))
-}
-
-fn gathered_values(op: &Op) -> Option<Vec<i64>> {
-    let values = op.input_values(0)?;
-    let indices = resolve_axes(op.input_values(1)?, values.len())?;
-    Some(indices.iter().map(|index| values[*index]).collect())
+    Some(Tensor::new(input.dtype, gathered_dims(op, axis as i64)?)?.copied_from(|mut index| {
+        let axes_of_indices = axis..axis + indices.dims.len();
+        let picked = from_start(indices.value_at(&index[axes_of_indices.clone()])?, input.dims[axis]);
+        index.splice(axes_of_indices, [picked]);
+        if (0..input.dims[axis]).contains(&picked) { Some((input, index)) } else { None }
+    }))
 }
 
 fn gather_elements(op: &Op) -> Option<Tensor> {

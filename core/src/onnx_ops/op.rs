@@ -11,9 +11,19 @@ pub struct Op<'a> {
     pub inputs: Vec<Option<&'a Tensor>>,
 }
 
-impl Op<'_> {
-    pub fn input(&self, position: usize) -> Option<&Tensor> {
+impl<'a> Op<'a> {
+    pub fn input(&self, position: usize) -> Option<&'a Tensor> {
         *self.inputs.get(position)?
+    }
+
+    /// Whether the node is given this input, be it known or not.
+    pub fn has_input(&self, position: usize) -> bool {
+        self.node.input.get(position).is_some_and(|name| !name.is_empty())
+    }
+
+    /// The op with only these of its inputs, for a rule that expects them at other positions.
+    pub(super) fn with_inputs(&self, positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { inputs: positions.into_iter().map(|position| self.input(position)).collect(), ..*self }
     }
 
     /// The values of an input, if they are known before the model runs.
@@ -52,7 +62,6 @@ impl Op<'_> {
         if let Some(attribute) = self.attribute(name) {
             return Some(&attribute.ints);
         }
-        let is_left_out = self.node.input.get(position).is_none_or(String::is_empty);
-        if is_left_out { Some(&[]) } else { self.input_values(position) }
+        if self.has_input(position) { self.input_values(position) } else { Some(&[]) }
     }
 }

@@ -4,7 +4,8 @@
 
 use super::ShapeRule::{self, OneOutput};
 use super::op::Op;
-use super::tensor::{Tensor, broadcast, from_start, range_length};
+use super::tensor::{Tensor, broadcast, dtype, from_start, range_length, resolve_axis};
+use super::values::MAX_VALUES;
 use crate::tensor::DataType;
 
 pub(super) fn rule(op_type: &str) -> Option<ShapeRule> {
@@ -15,6 +16,9 @@ pub(super) fn rule(op_type: &str) -> Option<ShapeRule> {
         "Shape" => shape,
         "Size" => size,
         "Range" => range,
+        "OneHot" => one_hot,
+        "RandomNormal" | "RandomUniform" => random,
+        "RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "EyeLike" => shaped_like_input,
         _ => return None,
     };
     Some(OneOutput(rule))
@@ -26,31 +30,51 @@ fn constant(op: &Op) -> Option<Tensor> {
         "value" => Tensor::of_proto(value.t.as_ref()?),
         "value_int" => Tensor::int64_scalar(value.i),
         "value_ints" => Tensor::int64_vector(value.ints.clone()),
-        "value_float" => Tensor::new(DataType::FLOAT32, Vec::new()),
-        "value_floats" => Tensor::new(DataType::FLOAT32, vec![value.floats.len() as i64]),
+        "value_float" => Some(Tensor::new(DataType::FLOAT32, Vec::new())?.with_floats(Some(vec![value.f]))),
+        "value_floats" => {
+            let vector = Tensor::new(DataType::FLOAT32, vec![value.floats.len() as i64])?;
+            Some(vector.with_floats(Some(value.floats.clone())))
+        }
         _ => None,
     }
 }
 
-/// A tensor in which every element is the one value of `element`.
-fn filled_with(element: &Tensor, dims: Vec<i64>) -> Option<Tensor> {
-    let output = Tensor::new(element.dtype, dims)?;
-    let values = element.values.as_ref().map(|value| value.repeat(output.trackable_count()));
-    Some(output.with_values(values))
+/// A tensor of this shape, to which `input` broadcasts.
+fn broadcast_to(input: &Tensor, dims: Vec<i64>) -> Option<Tensor> {
+    Some(Tensor::new(input.dtype, dims)?.copied_from(|index| Some((input, index))))
 }
 
 fn constant_of_shape(op: &Op) -> Option<Tensor> {
     let element = match op.attribute("value") {
-        Some(value) => Tensor::of_proto(value.t.as_ref()?)?,
-        None => Tensor::new(DataType::FLOAT32, vec![1])?,
+        Some(value) => Tensor::of_proto(value.t.as_ref()?)?.reshaped(Vec::new())?,
+        None => Tensor::new(DataType::FLOAT32, Vec::new())?.with_floats(Some(vec![0.0])),
     };
-    filled_with(&element, op.input_values(0)?.to_vec())
+    broadcast_to(&element, op.input_values(0)?.to_vec())
 }
 
 fn expand(op: &Op) -> Option<Tensor> {
     let input = op.input(0)?;
-    let dims = broadcast(&input.dims, op.input_values(1)?)?;
-    if dims == input.dims { Some(input.clone()) } else { filled_with(input, dims) }
+    broadcast_to(input, broadcast(&input.dims, op.input_values(1)?)?)
+}
+
+/// A tensor with the shape of the input, and with its type unless an attribute names another.
+fn shaped_like_input(op: &Op) -> Option<Tensor> {
+    let input = op.input(0)?;
+    Tensor::new(dtype(op.int_attribute("dtype", 0)).unwrap_or(input.dtype), input.dims.clone())
+}
+
+fn random(op: &Op) -> Option<Tensor> {
+    let dtype = dtype(op.int_attribute("dtype", 0)).unwrap_or(DataType::FLOAT32);
+    Tensor::new(dtype, op.attribute("shape")?.ints.clone())
+}
+
+fn one_hot(op: &Op) -> Option<Tensor> {
+    let depth = op.input(1)?;
+    let depth = Tensor::new(DataType::INT64, depth.dims.clone())?.cast_from(depth);
+    let mut dims = op.input(0)?.dims.clone();
+    let axis = resolve_axis(op.int_attribute("axis", -1), dims.len() + 1)?;
+    dims.insert(axis, *depth.values?.first()?);
+    Tensor::new(op.input(2)?.dtype, dims)
 }
 
 fn shape(op: &Op) -> Option<Tensor> {
@@ -66,11 +90,20 @@ fn size(op: &Op) -> Option<Tensor> {
 }
 
 fn range(op: &Op) -> Option<Tensor> {
+    if op.input(0)?.dtype == DataType::FLOAT32 {
+        return float_range(op);
+    }
     let &[start] = op.input_values(0)? else { return None };
     let &[end] = op.input_values(1)? else { return None };
     let &[step] = op.input_values(2)? else { return None };
-    let output = Tensor::new(op.input(0)?.dtype, vec![range_length(start, end, step)?])?;
+    let length = range_length(start, end, step)?;
     let sequence = std::iter::successors(Some(start), |value| value.checked_add(step));
-    let values = sequence.take(output.trackable_count()).collect();
-    Some(output.with_values(Some(values)))
+    let values = sequence.take(length.min(MAX_VALUES as i64) as usize).collect();
+    Some(Tensor::new(op.input(0)?.dtype, vec![length])?.with_values(Some(values)))
+}
+
+fn float_range(op: &Op) -> Option<Tensor> {
+    let scalar = |position| op.input(position)?.floats.as_ref()?.first().copied();
+    let length = ((scalar(1)? - scalar(0)?) / scalar(2)?).ceil();
+    if length.is_finite() { Tensor::new(DataType::FLOAT32, vec![length.max(0.0) as i64]) } else { None }
 }

@@ -6,16 +6,16 @@ use highwater_proto::onnx::TensorProto;
 
 /// A tensor with more dimensions than this is taken to be damaged.
 const MAX_RANK: usize = 32;
-/// Values are tracked only for shape arithmetic, which is on short lists of integers.
-pub const MAX_VALUES: usize = 64;
 
 /// A tensor's type and shape. No dimension is negative and the size is plausible, so a sum of a few cannot overflow.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Tensor {
     pub dtype: DataType,
     pub dims: Vec<i64>,
-    /// Values are tracked only for integers and booleans of rank 0 or 1.
+    /// The elements of a small tensor of integers or booleans, if they are known before the model runs.
     pub values: Option<Vec<i64>>,
+    /// The same for floats.
+    pub floats: Option<Vec<f32>>,
 }
 
 impl Tensor {
@@ -29,13 +29,12 @@ impl Tensor {
         if nonempty_shape.least_bytes(dtype) > MAX_BYTES {
             return None;
         }
-        Some(Self { dtype, dims, values: None })
+        Some(Self { dtype, dims, values: None, floats: None })
     }
 
     pub(crate) fn of_proto(proto: &TensorProto) -> Option<Self> {
         let tensor = Self::new(dtype(proto.data_type.into())?, proto.dims.clone())?;
-        let values = stored_integers(proto, tensor.dtype);
-        Some(tensor.with_values(Some(values)))
+        Some(tensor.with_stored_values(proto))
     }
 
     pub(super) fn int64_vector(values: Vec<i64>) -> Option<Self> {
@@ -48,33 +47,13 @@ impl Tensor {
         Some(scalar.with_values(Some(vec![value])))
     }
 
-    /// Keeps the values if they are of a kind that is tracked, and there is one for each element.
-    pub fn with_values(self, values: Option<Vec<i64>>) -> Self {
-        match values {
-            Some(values) if self.can_track(&values) => Self { values: Some(values), ..self },
-            _ => Self { values: None, ..self },
-        }
-    }
-
-    fn can_track(&self, values: &[i64]) -> bool {
-        self.dims.len() <= 1
-            && values.len() <= MAX_VALUES
-            && values.len() as i64 == self.element_count()
-            && values.iter().all(|value| is_value_of(self.dtype, *value))
-    }
-
-    /// The number of elements, capped so that a rule never computes more values than can be tracked.
-    pub(super) fn trackable_count(&self) -> usize {
-        self.element_count().min(MAX_VALUES as i64) as usize
-    }
-
     /// The same elements in another shape.
     pub(super) fn reshaped(&self, dims: Vec<i64>) -> Option<Self> {
         let reshaped = Self::new(self.dtype, dims)?;
         if reshaped.element_count() != self.element_count() {
             return None;
         }
-        Some(reshaped.with_values(self.values.clone()))
+        Some(reshaped.with_values(self.values.clone()).with_floats(self.floats.clone()))
     }
 
     pub fn element_count(&self) -> i64 {
@@ -90,42 +69,11 @@ impl Tensor {
     }
 }
 
-/// Reads a tensor's data as integers. The result means something only for the types whose values are tracked.
-fn stored_integers(proto: &TensorProto, dtype: DataType) -> Vec<i64> {
-    let raw = proto.raw_data.as_slice();
-    if raw.is_empty() {
-        let mut values: Vec<i64> = proto.int32_data.iter().map(|value| i64::from(*value)).collect();
-        values.extend(&proto.int64_data);
-        return values;
-    }
-    match dtype {
-        DataType::INT64 => {
-            let (elements, _) = raw.as_chunks();
-            elements.iter().map(|bytes| i64::from_le_bytes(*bytes)).collect()
-        }
-        DataType::INT32 => {
-            let (elements, _) = raw.as_chunks();
-            elements.iter().map(|bytes| i32::from_le_bytes(*bytes).into()).collect()
-        }
-        _ => raw.iter().map(|byte| i64::from(*byte)).collect(),
-    }
-}
-
-/// Whether the values of this type are tracked, and `value` is in the type's range.
-fn is_value_of(dtype: DataType, value: i64) -> bool {
-    match dtype {
-        DataType::INT64 => true,
-        DataType::INT32 => i32::try_from(value).is_ok(),
-        DataType::BOOL => value == 0 || value == 1,
-        _ => false,
-    }
-}
-
 /// The type that ONNX denotes by this number.
 pub fn dtype(onnx_number: i64) -> Option<DataType> {
     /// TensorFlow's number for each type, indexed by ONNX's number.
-    const TENSORFLOW_NUMBERS: [i32; 24] =
-        [0, 1, 4, 6, 17, 5, 3, 9, 7, 10, 19, 2, 22, 23, 8, 18, 14, 25, 26, 24, 28, 30, 29, 33];
+    const TENSORFLOW_NUMBERS: [i32; 27] =
+        [0, 1, 4, 6, 17, 5, 3, 9, 7, 10, 19, 2, 22, 23, 8, 18, 14, 25, 26, 24, 28, 30, 29, 33, 0, 32, 31];
     let index = usize::try_from(onnx_number).ok()?;
     DataType::from_tensorflow(*TENSORFLOW_NUMBERS.get(index)?)
 }

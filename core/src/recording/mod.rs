@@ -73,6 +73,9 @@ pub(crate) struct ModelCosts {
     pub(crate) macs: Option<u64>,
     pub(crate) parameter_bytes: Option<u64>,
     pub(crate) peak_activation_bytes: Option<u64>,
+    pub(crate) weight_bytes: Option<u64>,
+    pub(crate) macs_at_least: Option<u64>,
+    pub(crate) peak_activation_bytes_at_least: Option<u64>,
 }
 
 /// Everything that one source tells about one run. Times count from the recording's first event.

@@ -36,8 +36,8 @@ pub(crate) use rank_waits::RankSeries;
 use crate::analysis::time::{calls::TimedCalls, roofline};
 use crate::analysis::{self, Analysis, AnalysisCache};
 use crate::frameworks::pytorch::CPU_DEVICE;
-use crate::recording::Workload;
 use crate::recording::tuning::Tuning;
+use crate::recording::{ModelCosts, Workload};
 use crate::units::format_bytes;
 use crate::{Format, Recording, Warning, WarningKind};
 use serde::{Deserialize, Serialize};
@@ -211,10 +211,19 @@ pub struct GraphSize {
     /// The bytes that those runs must read and write.
     #[serde(default)]
     pub bytes_moved: Option<u64>,
-    /// The bytes of the weights, for a format that tells them.
+    /// The bytes of the floating-point weights, for a format that tells them.
     pub parameter_bytes: Option<u64>,
     /// The peak of live activations, for a format that tells it.
     pub peak_activation_bytes: Option<u64>,
+    /// The bytes of every constant that a node reads, of any type.
+    #[serde(default)]
+    pub weight_bytes: Option<u64>,
+    /// A lower bound, where `macs` is unknown because some shapes or ops are.
+    #[serde(default)]
+    pub macs_at_least: Option<u64>,
+    /// The same for `peak_activation_bytes`.
+    #[serde(default)]
+    pub peak_activation_bytes_at_least: Option<u64>,
     /// The number of tensor ids in an Execution Trace.
     pub tensors: Option<u64>,
     /// The number of its storage ids.
@@ -236,6 +245,9 @@ impl GraphSize {
             bytes_moved: total_of_nodes(recording, |workload| workload.bytes),
             parameter_bytes: costs.and_then(|costs| costs.parameter_bytes),
             peak_activation_bytes: costs.and_then(|costs| costs.peak_activation_bytes),
+            weight_bytes: costs.and_then(|costs| costs.weight_bytes),
+            macs_at_least: costs.and_then(|costs| costs.macs_at_least),
+            peak_activation_bytes_at_least: costs.and_then(|costs| costs.peak_activation_bytes_at_least),
             tensors: counts.map(|counts| counts.tensors),
             storages: counts.map(|counts| counts.storages),
             storage_bytes: counts.map(|counts| counts.storage_bytes),
@@ -246,7 +258,8 @@ impl GraphSize {
 /// Returns `None` if a model's shapes are incomplete or the amount of any product is unknown, since the sum would then
 /// be far too low.
 fn total_of_nodes(recording: &Recording, amount: fn(&Workload) -> Option<u64>) -> Option<u64> {
-    if recording.model_costs.is_some_and(|costs| costs.macs.is_none()) && !recording.has_run() {
+    let is_incomplete = |costs: ModelCosts| costs.macs.is_none() || costs.peak_activation_bytes.is_none();
+    if recording.model_costs.is_some_and(is_incomplete) && !recording.has_run() {
         return None;
     }
     let mut total: u64 = 0;

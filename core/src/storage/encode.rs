@@ -34,6 +34,9 @@ pub(super) fn summary(recording: &Recording) -> proto::Summary {
         macs: costs.macs,
         parameter_bytes: costs.parameter_bytes,
         peak_activation_bytes: costs.peak_activation_bytes,
+        weight_bytes: costs.weight_bytes,
+        macs_at_least: costs.macs_at_least,
+        peak_activation_bytes_at_least: costs.peak_activation_bytes_at_least,
     });
     let tensor_counts = recording.tensor_counts.map(|counts| proto::summary::TensorCounts {
         tensors: counts.tensors,

@@ -40,16 +40,21 @@ pub(super) fn outside_memory(report: &Report) -> Option<String> {
 
 pub(super) fn model_costs(report: &Report) -> Option<String> {
     let graph = report.graph.as_ref()?;
-    let work = graph.macs.map(|macs| format_plural(macs, "multiply-add"));
-    let parameters = graph.parameter_bytes.map(format_bytes);
-    match (work, parameters) {
-        (Some(work), Some(parameters)) => {
-            Some(format!("One run takes {work}, and the model has {parameters} of parameters."))
-        }
-        (Some(work), None) => Some(format!("One run takes {work}.")),
-        (None, Some(parameters)) => Some(format!("The model has {parameters} of parameters.")),
-        (None, None) => None,
+    let mut sentences = Vec::new();
+    // A recording of an earlier release has only the parameters.
+    if let Some(bytes) = graph.weight_bytes.or(graph.parameter_bytes) {
+        sentences.push(format!("The model has {} of weights.", format_bytes(bytes)));
     }
+    if let Some(macs) = graph.macs {
+        sentences.push(format!("One run takes {}.", format_plural(macs, "multiply-add")));
+    }
+    if let Some(macs) = graph.macs_at_least {
+        sentences.push(format!("One run takes at least {}.", format_plural(macs, "multiply-add")));
+    }
+    if let Some(bytes) = graph.peak_activation_bytes_at_least {
+        sentences.push(format!("Its activations need at least {}.", format_bytes(bytes)));
+    }
+    if sentences.is_empty() { None } else { Some(sentences.join(" ")) }
 }
 
 pub(super) fn tuning(report: &Report) -> Option<String> {

@@ -50,6 +50,7 @@ fn model(input_shape: &str, weights: &[(&str, &[i64])], lines: &[&str]) -> Vec<u
         output: vec![ValueInfoProto { name: node.last().unwrap().output[0].clone(), r#type: None }],
         initializer: weights.iter().map(|(name, dims)| weight(name, dims)).collect(),
         node,
+        value_info: Vec::new(),
     };
     let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 18 }];
     ModelProto { ir_version: 8, graph: Some(graph), opset_import }.encode_to_vec()
@@ -173,9 +174,10 @@ fn random_numbers(random: &mut Random) -> String {
 /// A line for [`node`] with any op and attributes, whose inputs are among `x`, `a` and `b`.
 fn random_op(random: &mut Random) -> String {
     let ops = "Conv MaxPool Slice Split Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Concat Gather GatherND \
-               Range Shape ConstantOfShape ReduceSum ArgMax LayerNormalization Gemm MatMul Div Mod";
+               Range Shape ConstantOfShape ReduceSum ArgMax LayerNormalization Gemm MatMul Div Mod Pad Resize \
+               ConvTranspose TopK OneHot DepthToSpace SpaceToDepth Attention LSTM QLinearConv ReduceProd";
     let attribute_names = "axis axes starts ends steps split perm pads strides dilations kernel_shape ceil_mode group \
-                           start end batch_dims";
+                           start end batch_dims sizes output_shape output_padding blocksize k q_num_heads kv_num_heads";
     let ops: Vec<_> = ops.split(' ').collect();
     let attribute_names: Vec<_> = attribute_names.split(' ').collect();
 
@@ -192,7 +194,7 @@ fn random_op(random: &mut Random) -> String {
 fn any_attribute_gives_a_plausible_shape_or_none() {
     let mut random = Random(5);
     let mut known_shapes = 0;
-    for _ in 0..4_000 {
+    for _ in 0..6_000 {
         let op = random_op(&mut random);
         let constant_a = format!("a = Constant() value_ints={}", random_numbers(&mut random));
         let constant_b = format!("b = Constant() value_ints={}", random_numbers(&mut random));

@@ -30,6 +30,9 @@ pub(super) fn apply_summary(summary: proto::Summary, rows: &KnownRows, recording
         macs: costs.macs,
         parameter_bytes: costs.parameter_bytes,
         peak_activation_bytes: costs.peak_activation_bytes,
+        weight_bytes: costs.weight_bytes,
+        macs_at_least: costs.macs_at_least,
+        peak_activation_bytes_at_least: costs.peak_activation_bytes_at_least,
     });
     recording.tensor_counts = summary.tensor_counts.map(|counts| TensorCounts {
         tensors: counts.tensors,

@@ -3,18 +3,27 @@
 //! This module is public only for Highwater's executor.
 #![allow(missing_docs)]
 
+mod control_flow;
 mod costs;
+mod inferred;
+mod inputs;
 mod model_file;
 mod shape_inference;
+mod without_weights;
+
+pub(crate) use without_weights::strip_weights;
 
 use super::error::Fault;
 use super::{Cause, ImportError, Importer, Input, Options};
 use crate::cost::work::NodeOutputs;
 use crate::graph::Graph;
-use crate::recording::{ModelCosts, levels};
+use crate::onnx_ops;
+use crate::recording::ModelCosts;
 use crate::{Format, Recording};
+use costs::Activations;
 use highwater_proto::onnx::ModelProto;
 use model_file::WeightHandling;
+use shape_inference::ModelFacts;
 use std::io::Read;
 
 pub(super) struct OnnxImporter;
@@ -27,16 +36,27 @@ impl Importer for OnnxImporter {
     fn read(&self, input: &mut Input<'_>, format: Format, options: &Options) -> Result<Recording, Fault> {
         let model = model_file::read(input, WeightHandling::Skip)?;
         let mut recording = Recording::new(format);
-        let inferred = shape_inference::infer_model(&model, options, &mut recording)?;
+        let proto = model.graph.as_ref().ok_or(Cause::NoContent(format))?;
+        let inputs = inputs::sized_inputs(proto, options, &mut recording);
+        let facts = ModelFacts { opset: onnx_ops::standard_opset(&model), dims: &options.dims };
+        let inferred = shape_inference::infer_graph(proto, inputs, &facts, &mut recording.warnings)?;
 
-        let mut peak_activation_bytes = None;
-        if let Some(activations) = costs::activation_history(&inferred, &mut recording.strings) {
-            activations.check_sizes()?;
-            peak_activation_bytes = Some(levels::peak(&activations).level.requested);
-            recording.memory.push(activations);
+        let activations = Activations::of(&inferred);
+        let peak_bytes = activations.peak_bytes();
+        if let Some(history) = activations.history(&inferred, &mut recording.strings) {
+            history.check_sizes()?;
+            recording.memory.push(history);
         }
-        let parameter_bytes = costs::parameter_bytes(&inferred);
-        recording.model_costs = Some(ModelCosts { macs: inferred.macs, parameter_bytes, peak_activation_bytes });
+        // Until the inputs have sizes, next to nothing is known, and a bound would only mislead.
+        let are_inputs_sized = recording.dims.values().all(Option::is_some);
+        recording.model_costs = Some(ModelCosts {
+            macs: inferred.macs.exact(),
+            macs_at_least: inferred.macs.bound().filter(|_| are_inputs_sized),
+            parameter_bytes: costs::total_bytes(inferred.weights().filter(|weight| weight.is_parameter)),
+            weight_bytes: costs::total_bytes(inferred.weights()),
+            peak_activation_bytes: peak_bytes.exact().filter(|_| !recording.memory.is_empty()),
+            peak_activation_bytes_at_least: peak_bytes.bound().filter(|_| are_inputs_sized),
+        });
         let graph = Graph::new(inferred.nodes).expect("every input was looked up");
         NodeOutputs::declared_in(&graph).describe_nodes(&graph, &mut recording.strings, &mut recording.workloads);
         recording.graph = Some(graph);

@@ -14,6 +14,7 @@ const GRAPH_NODE: u32 = 1;
 const GRAPH_INITIALIZER: u32 = 5;
 const GRAPH_INPUT: u32 = 11;
 const GRAPH_OUTPUT: u32 = 12;
+const GRAPH_VALUE_INFO: u32 = 13;
 const NODE_OUTPUT: u32 = 2;
 const NODE_OP_TYPE: u32 = 4;
 
@@ -65,27 +66,38 @@ fn read_graph(wire: &mut Wire, graph: &mut GraphProto, weights: WeightHandling) 
             GRAPH_INITIALIZER => graph.initializer.push(read_initializer(wire, weights)?),
             GRAPH_INPUT => graph.input.push(decode_field(wire)?),
             GRAPH_OUTPUT => graph.output.push(decode_field(wire)?),
+            GRAPH_VALUE_INFO => graph.value_info.push(decode_field(wire)?),
             _ => wire.skip()?,
         }
         limits::check_nodes(graph.node.len() + graph.initializer.len() + graph.input.len() + graph.output.len())?;
+        limits::check_nodes(graph.value_info.len())?;
     }
     Ok(())
 }
 
 fn read_node(wire: &mut Wire, weights: WeightHandling) -> Result<NodeProto, Cause> {
     let mut node: NodeProto = decode_field(wire)?;
-    if weights == WeightHandling::Keep {
-        return Ok(node);
-    }
-    // A `Constant` node can hold weights in an attribute.
-    for attribute in &mut node.attribute {
-        let Some(tensor) = &mut attribute.t else { continue };
-        tensor.float_data = Vec::new();
-        if tensor.raw_data.len() as u64 > MAX_KEPT_BYTES {
-            tensor.raw_data = Vec::new();
-        }
+    if weights == WeightHandling::Skip {
+        drop_large_data(&mut node);
     }
     Ok(node)
+}
+
+/// A node can hold weights in an attribute, or in a subgraph.
+fn drop_large_data(node: &mut NodeProto) {
+    for attribute in &mut node.attribute {
+        let mut tensors: Vec<&mut TensorProto> = attribute.t.iter_mut().collect();
+        if let Some(graph) = &mut attribute.g {
+            graph.node.iter_mut().for_each(drop_large_data);
+            tensors.extend(&mut graph.initializer);
+        }
+        for tensor in tensors {
+            if (tensor.raw_data.len() + size_of_val(tensor.float_data.as_slice())) as u64 > MAX_KEPT_BYTES {
+                tensor.raw_data = Vec::new();
+                tensor.float_data = Vec::new();
+            }
+        }
+    }
 }
 
 fn read_initializer(wire: &mut Wire, weights: WeightHandling) -> Result<TensorProto, Cause> {

@@ -1,234 +1,250 @@
-//! Goes through a model's nodes in file order, as a plain runtime would, with shapes in place of data.
+//! Goes through a graph's nodes in file order, as a plain runtime would, with shapes in place of data.
 
+use super::control_flow::{ControlFlow, captured_names, subgraphs};
+use super::inferred::{Amount, InferredGraph, InferredValue, ValueOrigin};
 use crate::frameworks::onnx::WEIGHT_OP;
 use crate::graph::{Node, NodeId, NodeKind, Output, Port};
-use crate::import::{Cause, Options};
+use crate::import::Cause;
 use crate::onnx_ops::{self, Op, Tensor, Unknown};
-use crate::recording::{Format, Recording, WarningKind, Warnings};
+use crate::recording::{WarningKind, Warnings};
 use hashbrown::HashMap;
-use highwater_proto::onnx::{GraphProto, ModelProto, NodeProto};
+use highwater_proto::onnx::{GraphProto, NodeProto, ValueInfoProto};
 use std::collections::BTreeMap;
 
-pub(super) struct InferredModel {
-    /// The initializers, then the inputs, then the ops.
-    pub(super) nodes: Vec<Node>,
-    /// The outputs of all the nodes, in the same order.
-    pub(super) values: Vec<InferredValue>,
-    /// The multiply-accumulates of one run, or `None` if those of any op are unknown.
-    pub(super) macs: Option<u64>,
+/// What holds for every graph of a model.
+pub(super) struct ModelFacts<'a> {
+    pub(super) opset: i64,
+    /// The sizes that the user gave to named dimensions.
+    pub(super) dims: &'a BTreeMap<String, u64>,
 }
 
-/// One of a model's named tensors.
-pub(super) struct InferredValue {
-    pub(super) port: Port,
-    /// This is `None` if the shape is unknown.
+/// An input of a graph, or a value of an enclosing graph that it reads.
+#[derive(Clone)]
+pub(super) struct GivenValue<'a> {
+    pub(super) name: &'a str,
     pub(super) tensor: Option<Tensor>,
-    /// Whether the value follows from initializers and constants alone.
-    pub(super) is_constant: bool,
-    /// Whether the value is stored in the file, or stands for something that would be.
-    pub(super) is_weight: bool,
-    pub(super) last_reader: Option<NodeId>,
-    pub(super) is_model_output: bool,
+    pub(super) origin: ValueOrigin,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ValueOrigin {
-    Weight,
-    /// Computed from weights and constants alone.
-    Constant,
-    Activation,
-}
-
-/// Infers the shape of every value. It adds its warnings and the inputs' named dimensions to `recording`.
-pub(super) fn infer_model(
-    model: &ModelProto,
-    options: &Options,
-    recording: &mut Recording,
-) -> Result<InferredModel, Cause> {
-    let graph = model.graph.as_ref().ok_or(Cause::NoContent(Format::Onnx))?;
+pub(super) fn infer_graph<'a>(
+    graph: &'a GraphProto,
+    given: Vec<GivenValue<'a>>,
+    facts: &ModelFacts,
+    warnings: &mut Warnings,
+) -> Result<InferredGraph, Cause> {
     let mut inference = ShapeInference {
-        model: InferredModel { nodes: Vec::new(), values: Vec::new(), macs: Some(0) },
+        graph: InferredGraph {
+            nodes: Vec::new(),
+            values: Vec::new(),
+            outputs: Vec::new(),
+            macs: Amount::exactly(0),
+            inner_peaks: BTreeMap::new(),
+            inner_weights: Vec::new(),
+        },
         value_by_name: HashMap::new(),
-        opset: onnx_ops::standard_opset(model),
+        declarations: graph.value_info.iter().chain(&graph.output).map(|info| (info.name.as_str(), info)).collect(),
+        facts,
     };
-    for initializer in &graph.initializer {
-        inference.add_boundary(&initializer.name, WEIGHT_OP, Tensor::of_proto(initializer), ValueOrigin::Weight);
+    for tensor in &graph.initializer {
+        inference.add_boundary(&tensor.name, WEIGHT_OP, Tensor::of_proto(tensor), ValueOrigin::Initializer);
     }
-    recording.dims = inference.add_inputs(graph, options);
-    warn_about_dims(&recording.dims, options, &mut recording.warnings);
-    for (index, node) in graph.node.iter().enumerate() {
-        inference.add_op(index as u64, node, &mut recording.warnings)?;
-    }
-    for output in &graph.output {
-        if let Some(&value) = inference.value_by_name.get(output.name.as_str()) {
-            inference.model.values[value].is_model_output = true;
-        }
-    }
-    Ok(inference.model)
-}
-
-/// Warns of the model's dimensions that were given no size, and of given sizes that the model has no dimension for.
-fn warn_about_dims(model_dims: &BTreeMap<String, Option<u64>>, options: &Options, warnings: &mut Warnings) {
-    let unsized_dims = model_dims.iter().filter(|(_, size)| size.is_none());
-    let flags: Vec<String> = unsized_dims.map(|(name, _)| format!("--dim {name}=N")).collect();
-    if !flags.is_empty() {
-        warnings.add(WarningKind::MissingDim, || {
-            format!("The model's inputs have dynamic dimensions. Give their sizes with {}.", flags.join(" "))
-        });
-    }
-    for name in options.dims.keys() {
-        if !model_dims.contains_key(name) {
-            warnings.add(WarningKind::UnusedDim, || format!("No input has a dimension named {name}."));
-        }
-    }
-}
-
-struct ShapeInference<'a> {
-    model: InferredModel,
-    /// Indices into the model's values.
-    value_by_name: HashMap<&'a str, usize>,
-    opset: i64,
-}
-
-impl<'a> ShapeInference<'a> {
-    /// Returns the inputs' named dimensions, with the sizes that `options` gives them.
-    fn add_inputs(&mut self, graph: &'a GraphProto, options: &Options) -> BTreeMap<String, Option<u64>> {
+    for GivenValue { name, tensor, origin } in given {
         // Old models list their initializers among the inputs too.
-        let true_inputs: Vec<_> =
-            graph.input.iter().filter(|input| !self.value_by_name.contains_key(input.name.as_str())).collect();
-        let mut dims = BTreeMap::new();
-        for input in true_inputs {
-            let tensor = onnx_ops::declared(input, |name| {
-                let size = options.dims.get(&name).copied();
-                dims.insert(name, size);
-                size
-            });
-            self.add_boundary(&input.name, "input", tensor, ValueOrigin::Activation);
+        if !inference.value_by_name.contains_key(name) {
+            inference.add_boundary(name, "input", tensor, origin);
         }
-        dims
+    }
+    for (index, node) in graph.node.iter().enumerate() {
+        inference.add_op(index as u64, node, warnings)?;
     }
 
+    let mut inferred = inference.graph;
+    for output in &graph.output {
+        let value = inference.value_by_name.get(output.name.as_str()).map(|value| &mut inferred.values[*value]);
+        inferred.outputs.push(value.and_then(|value| {
+            value.is_graph_output = true;
+            value.tensor.clone()
+        }));
+    }
+    Ok(inferred)
+}
+
+struct ShapeInference<'a, 'facts> {
+    graph: InferredGraph,
+    /// Indices into the graph's values.
+    value_by_name: HashMap<&'a str, usize>,
+    /// The shapes that the file gives. They can be out of date, so they serve only where inference cannot tell.
+    declarations: HashMap<&'a str, &'a ValueInfoProto>,
+    facts: &'facts ModelFacts<'facts>,
+}
+
+/// What the rules make of one node.
+struct NodeOutcome {
+    outputs: Vec<Option<Tensor>>,
+    macs: Amount,
+    /// Why the node itself cannot be worked out. A node that merely reads an unknown value has no fault of its own.
+    fault: Option<Unknown>,
+}
+
+impl<'a> ShapeInference<'a, '_> {
     /// Adds a node that stands for an input or an initializer.
     fn add_boundary(&mut self, name: &'a str, op: &str, tensor: Option<Tensor>, origin: ValueOrigin) {
-        self.model.nodes.push(Node { kind: NodeKind::Boundary, ..Node::new(name, op) });
+        self.graph.nodes.push(Node { kind: NodeKind::Boundary, ..Node::new(name, op) });
         self.add_output(name, tensor, origin);
     }
 
     /// Adds an output to the latest node.
     fn add_output(&mut self, name: &'a str, tensor: Option<Tensor>, origin: ValueOrigin) {
-        let node = NodeId(self.model.nodes.len() as u32 - 1);
-        let outputs = &mut self.model.nodes[node.index()].outputs;
+        let node = NodeId(self.graph.nodes.len() as u32 - 1);
+        let outputs = &mut self.graph.nodes[node.index()].outputs;
         let port = Port { node, slot: outputs.len() as u32 };
         outputs.push(Output {
             dtype: tensor.as_ref().map(|tensor| tensor.dtype),
             shape: tensor.as_ref().map(Tensor::shape),
         });
-        self.value_by_name.insert(name, self.model.values.len());
-        self.model.values.push(InferredValue {
-            port,
-            tensor,
-            is_constant: origin != ValueOrigin::Activation,
-            is_weight: origin == ValueOrigin::Weight,
-            last_reader: None,
-            is_model_output: false,
-        });
+        self.value_by_name.insert(name, self.graph.values.len());
+        self.graph.values.push(InferredValue { port, tensor, origin, last_reader: None, is_graph_output: false });
     }
 
     fn add_op(&mut self, index: u64, proto: &'a NodeProto, warnings: &mut Warnings) -> Result<(), Cause> {
         let name = onnx_ops::node_name(proto, index);
-        let input_slots = self.look_up_inputs(proto, &name)?;
-        let inferred = self.infer_outputs(proto, &input_slots);
+        let captured = captured_names(proto);
+        let input_slots = self.look_up(proto.input.iter().map(String::as_str), &name)?;
+        let captured_slots = self.look_up(captured.iter().copied(), &name)?;
+        let NodeOutcome { outputs, macs, fault } = self.work_out(proto, &input_slots, &captured, warnings)?;
+        self.graph.macs = self.graph.macs.plus(macs);
 
-        let inputs: Vec<usize> = input_slots.into_iter().flatten().collect();
-        let are_inputs_known = inputs.iter().all(|input| self.model.values[*input].tensor.is_some());
-        let are_inputs_constant = inputs.iter().all(|input| self.model.values[*input].is_constant);
-        let is_unknown_op = matches!(inferred, Err(Unknown::Op));
-        if is_unknown_op {
-            warn_of_unknown_op(&proto.op_type, &name, warnings);
-        } else if inferred.is_err() && are_inputs_known {
-            // Only the node at which shapes are lost is named, and not the nodes that follow from it.
-            warn_of_unknown_shape(&proto.op_type, &name, warnings);
-        }
-
-        // An unknown op may be random, or have a subgraph that reads anything.
-        let origin = if is_unknown_op || !are_inputs_constant {
-            ValueOrigin::Activation
-        } else if proto.op_type == "ConstantOfShape" {
-            ValueOrigin::Weight
-        } else {
-            ValueOrigin::Constant
-        };
-        self.add_op_node(name, &proto.op_type, &inputs);
-        let mut tensors = inferred.unwrap_or_default().into_iter();
+        let inputs: Vec<usize> = input_slots.into_iter().chain(captured_slots).flatten().collect();
+        let origin = self.origin_of_outputs(proto, &inputs, fault);
+        self.add_op_node(name.clone(), &proto.op_type, &inputs);
+        let mut outputs = outputs.into_iter();
+        let mut are_shapes_known = true;
         for output_name in &proto.output {
-            let tensor = tensors.next();
+            let mut tensor = outputs.next().flatten();
+            // A declared shape must not hide that the inputs do not suit the op.
+            if tensor.is_none() && fault != Some(Unknown::Shape) {
+                tensor = self.declared(output_name);
+            }
             // An optional output that is left out has an empty name.
             if !output_name.is_empty() {
+                are_shapes_known &= tensor.is_some();
                 self.add_output(output_name, tensor, origin);
             }
+        }
+
+        let is_made_good = fault == Some(Unknown::Data) && are_shapes_known && macs.is_exact && captured.is_empty();
+        if let Some(fault) = fault
+            && !is_made_good
+        {
+            warn(fault, &format!("{} (node \"{name}\")", proto.op_type), are_shapes_known, warnings);
         }
         Ok(())
     }
 
-    /// The value in each of a node's input slots, or `None` for an optional input that is left out.
-    fn look_up_inputs(&self, proto: &NodeProto, node_name: &str) -> Result<Vec<Option<usize>>, Cause> {
-        let mut slots = Vec::with_capacity(proto.input.len());
-        for input in &proto.input {
-            if input.is_empty() {
-                slots.push(None);
-                continue;
-            }
-            let Some(&value) = self.value_by_name.get(input.as_str()) else {
+    /// The value of each name, or `None` for an optional input that is left out.
+    fn look_up(&self, names: impl Iterator<Item = &'a str>, node_name: &str) -> Result<Vec<Option<usize>>, Cause> {
+        let mut slots = Vec::new();
+        for name in names {
+            let slot = self.value_by_name.get(name).copied().filter(|_| !name.is_empty());
+            if slot.is_none() && !name.is_empty() {
                 return Err(Cause::malformed(format!(
-                    "node \"{node_name}\" reads \"{input}\", which is not an input, an initializer or the output of \
-                     an earlier node"
+                    "node \"{node_name}\" reads \"{name}\", which is not an input, an initializer or the output of an \
+                     earlier node"
                 )));
-            };
-            slots.push(Some(value));
+            }
+            slots.push(slot);
         }
         Ok(slots)
     }
 
-    /// Infers an op's outputs, and adds its work to the model's total.
-    fn infer_outputs(&mut self, proto: &NodeProto, input_slots: &[Option<usize>]) -> Result<Vec<Tensor>, Unknown> {
-        let values = &self.model.values;
+    fn work_out(
+        &mut self,
+        proto: &NodeProto,
+        input_slots: &[Option<usize>],
+        captured_names: &[&'a str],
+        warnings: &mut Warnings,
+    ) -> Result<NodeOutcome, Cause> {
+        let values = &self.graph.values;
         let inputs = input_slots.iter().map(|slot| slot.and_then(|value| values[value].tensor.as_ref())).collect();
-        let op = Op { node: proto, opset: self.opset, inputs };
-        let outputs = onnx_ops::infer(&op);
-        let op_macs = match outputs.as_deref() {
-            Ok([first_output, ..]) => onnx_ops::macs(&op, first_output),
-            _ => None,
+        let op = Op { node: proto, opset: self.facts.opset, inputs };
+        let are_inputs_known = input_slots.iter().flatten().all(|value| values[*value].tensor.is_some());
+        if subgraphs(proto).next().is_none() {
+            return Ok(apply_rules(&op, are_inputs_known));
+        }
+
+        let mut captured = Vec::new();
+        for name in captured_names {
+            let value = &values[self.value_by_name[name]];
+            let origin = if value.origin.is_constant() { ValueOrigin::Derived } else { ValueOrigin::Borrowed };
+            captured.push(GivenValue { name, tensor: value.tensor.clone(), origin });
+        }
+        let weights = &mut self.graph.inner_weights;
+        let run = ControlFlow { op: &op, facts: self.facts, captured: &captured, weights }.run(warnings)?;
+        let node = NodeId(self.graph.nodes.len() as u32);
+        self.graph.inner_peaks.insert(node, run.as_ref().map_or(Amount::UNKNOWN, |run| run.peak_bytes));
+        let Some(run) = run else {
+            return Ok(NodeOutcome { outputs: Vec::new(), macs: Amount::UNKNOWN, fault: Some(Unknown::Op) });
         };
-        self.model.macs = match (self.model.macs, op_macs) {
-            (Some(total), Some(op_macs)) => total.checked_add(op_macs),
-            _ => None,
-        };
-        outputs
+        let is_own_fault = run.depends_on_data && are_inputs_known && captured.iter().all(|it| it.tensor.is_some());
+        Ok(NodeOutcome { outputs: run.outputs, macs: run.macs, fault: is_own_fault.then_some(Unknown::Data) })
+    }
+
+    fn declared(&self, name: &str) -> Option<Tensor> {
+        onnx_ops::declared(self.declarations.get(name)?, |dim| self.facts.dims.get(&dim).copied())
+    }
+
+    fn origin_of_outputs(&self, proto: &NodeProto, inputs: &[usize], fault: Option<Unknown>) -> ValueOrigin {
+        let may_be_random =
+            fault == Some(Unknown::Op) || onnx_ops::is_random(&proto.op_type) || subgraphs(proto).next().is_some();
+        if may_be_random || !inputs.iter().all(|input| self.graph.values[*input].origin.is_constant()) {
+            return ValueOrigin::Activation;
+        }
+        match proto.op_type.as_str() {
+            "ConstantOfShape" => ValueOrigin::Initializer,
+            "Constant" => ValueOrigin::ConstantNode,
+            _ => ValueOrigin::Derived,
+        }
     }
 
     /// Adds a node without outputs, and makes it the last reader of its inputs.
     fn add_op_node(&mut self, name: String, op_type: &str, inputs: &[usize]) {
-        let id = NodeId(self.model.nodes.len() as u32);
+        let id = NodeId(self.graph.nodes.len() as u32);
         for input in inputs {
-            self.model.values[*input].last_reader = Some(id);
+            self.graph.values[*input].last_reader = Some(id);
         }
         let kind = if op_type == "Constant" { NodeKind::Constant } else { NodeKind::Compute };
-        let ports = inputs.iter().map(|input| self.model.values[*input].port).collect();
-        self.model.nodes.push(Node { kind, inputs: ports, ..Node::new(name, op_type) });
+        let ports = inputs.iter().map(|input| self.graph.values[*input].port).collect();
+        self.graph.nodes.push(Node { kind, inputs: ports, ..Node::new(name, op_type) });
     }
 }
 
-fn warn_of_unknown_op(op_type: &str, node_name: &str, warnings: &mut Warnings) {
-    warnings.add(WarningKind::UnknownOp, || {
-        format!("Cannot infer the output shape of {op_type} (node \"{node_name}\"), so later sizes are unknown.")
-    });
+fn apply_rules(op: &Op, are_inputs_known: bool) -> NodeOutcome {
+    let macs = onnx_ops::macs(op).map_or(Amount::UNKNOWN, Amount::exactly);
+    match onnx_ops::infer(op) {
+        Ok(outputs) => NodeOutcome { outputs: outputs.into_iter().map(Some).collect(), macs, fault: None },
+        // A model that cannot run has no exact count.
+        Err(Unknown::Shape) if are_inputs_known => {
+            NodeOutcome { outputs: Vec::new(), macs: Amount::UNKNOWN, fault: Some(Unknown::Shape) }
+        }
+        Err(fault) => {
+            let is_own_fault = fault == Unknown::Op || are_inputs_known;
+            NodeOutcome { outputs: Vec::new(), macs, fault: is_own_fault.then_some(fault) }
+        }
+    }
 }
 
-fn warn_of_unknown_shape(op_type: &str, node_name: &str, warnings: &mut Warnings) {
-    warnings.add(WarningKind::UnknownShape, || {
-        format!(
-            "The output shape of {op_type} (node \"{node_name}\") depends on the data, or its input shapes are \
-             incompatible, so later sizes are unknown."
-        )
+fn warn(fault: Unknown, node: &str, are_shapes_known: bool, warnings: &mut Warnings) {
+    let kind = if fault == Unknown::Op { WarningKind::UnknownOp } else { WarningKind::UnknownShape };
+    warnings.add(kind, || match (fault, are_shapes_known) {
+        (Unknown::Op, true) => format!("Highwater does not know {node}, so its multiply-adds are not counted."),
+        (Unknown::Op, false) => format!("Cannot infer the output shape of {node}, so later sizes are unknown."),
+        (Unknown::Data, true) => format!("What {node} runs depends on the data, so only its least cost is counted."),
+        (Unknown::Data, false) => {
+            format!("The output shape of {node} depends on the data, so later sizes are unknown.")
+        }
+        (Unknown::Shape, _) => format!(
+            "The input shapes of {node} are incompatible, or of a form that Highwater does not know, so later sizes \
+             are unknown."
+        ),
     });
 }

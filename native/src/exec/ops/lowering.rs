@@ -22,13 +22,15 @@ pub(in crate::exec) struct LoweringInput {
 impl LoweringInput {
     pub(in crate::exec) fn of(input: &LiveTensor, is_read_on_host: bool) -> Self {
         let element = input.element;
-        let mut tensor = onnx_ops::Tensor { dtype: element.dtype(), dims: input.dims.to_vec(), values: None };
+        let mut tensor =
+            onnx_ops::Tensor { dtype: element.dtype(), dims: input.dims.to_vec(), values: None, floats: None };
         let mut float = None;
         let is_short = input.bytes() <= (onnx_ops::MAX_VALUES * element.bytes()) as u64;
         if is_read_on_host && is_short {
             tensor = tensor.with_values(Some(element.decode_integers(input.host_bytes())));
             if element == Element::F32 {
                 float = decode_floats(input.host_bytes()).next();
+                tensor = tensor.with_floats(Some(decode_floats(input.host_bytes()).collect()));
             }
         }
         Self { element, tensor, float }
