@@ -87,6 +87,12 @@ def test_many_loose_ops_do_not_hide_the_named_scopes(page, view):
     expect(page.locator(".box .label")).to_have_text(["+ embed", "+ interact", "+ other ops"])
 
 
+def test_a_scopes_costliest_nodes_are_named_within_it(page, view):
+    page.goto(view(RESNET) + "#view=graph")
+    box(page, "stem").locator(".label").click()
+    expect(page.get_by_label("Details").get_by_role("button", name="Conv2D", exact=True).first).to_be_visible()
+
+
 def test_layers_without_names_are_found_by_their_repeating_ops(page, view):
     layer = ["norm", "query", "key", "value", "attend", "project", "add", "norm", "up", "gelu", "down", "add"]
     names = [f"forward/{op}{index}" for index, op in enumerate(["embed", *layer * 4, "head"])]

@@ -129,6 +129,13 @@ def test_a_stack_begins_with_the_users_frames(page, view):
     expect(shown).to_have_count(35)
 
 
+def test_a_stack_without_python_begins_with_the_allocators_caller(page, view):
+    functions = ["torch::unwind::unwind()", "c10::cuda::CUDACachingAllocator::malloc", "SliceBackward0::apply"]
+    page.goto(view(one_block_on_each_device([frame("??", 0, name) for name in functions])) + "#view=memory")
+    rows(page, "live block").get_by_role("button").click()
+    expect(page.locator(".stack li:visible")).to_have_text(["SliceBackward0::apply"])
+
+
 def survives_reload_and_back(page, check):
     check()
     page.reload()

@@ -61,6 +61,9 @@ def test_bfc_without_a_capacity_takes_only_what_it_needs(page, view, files):
     expect(page.locator("main")).not_to_contain_text("TiB")
     fill_in(page, "Capacity", "1GiB")
     expect(replay).to_contain_text("1.00 GiB reserved")
+    expect(page.locator(".legend")).to_contain_text("reserved in the replay, up to 1.00 GiB")
+    expect(page.locator(".chart")).not_to_contain_text("GiB")
+    assert ("The weights need 128 B more." in page.locator("main").inner_text()) == ("--dim" in files)
 
 
 def test_what_if_shows_no_old_answer_while_it_works(page, view):

@@ -3,7 +3,7 @@
 use super::{OpenRecording, Refusal};
 use crate::alloc::Policy;
 use crate::analysis::survival::survived_count;
-use crate::replay::{Fidelity, Outcome, Setup, Trace};
+use crate::replay::{Fidelity, Outcome, Setup, Trace, weights_left_out};
 use crate::units::format_plural;
 use crate::{Warning, WarningKind};
 use serde::Serialize;
@@ -52,6 +52,7 @@ impl OpenRecording {
 
         let mut warnings = self.recording().warnings().to_vec();
         warnings.extend(setup.warning());
+        warnings.extend(weights_left_out(self.recording()));
         warnings.extend(self.caught_failure_warning(position));
         if let Some(warning) = trace.start_warning(&setup) {
             warnings.push(warning);

@@ -12,7 +12,7 @@ use crate::analysis::survival::{CaughtFailures, Demand, survived_count};
 use crate::analysis::{Analysis, AnalysisCache, holders};
 use crate::recording::levels::levels;
 use crate::recording::{AllocationId, MemoryHistory};
-use crate::replay::{Fidelity, Outcome, Trace};
+use crate::replay::{Fidelity, Outcome, Trace, weights_left_out};
 use crate::{Basis, Recording, Warning, WarningKind};
 use serde::Serialize;
 use trials::{AlternativeTrials, TrialRunner};
@@ -139,6 +139,7 @@ impl Fit {
 
         let mut warnings: Vec<Warning> = device.warnings().cloned().collect();
         warnings.extend(caught.warning(memory));
+        warnings.extend(weights_left_out(recording));
         warnings.extend(advised_policy.and_then(|policy| runner.start_warning(policy)));
         if recording.pytorch_settings.is_none() {
             warnings.push(settings_unknown(&policy));

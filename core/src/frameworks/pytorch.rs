@@ -265,3 +265,10 @@ const LARGEST_SMALL_BLOCK_BYTES: u64 = 1 << 20;
 pub(crate) fn most_padding_bytes(block_bytes: u64) -> u64 {
     if block_bytes > LARGEST_SMALL_BLOCK_BYTES { LARGEST_SMALL_BLOCK_BYTES } else { BLOCK_ALIGNMENT_BYTES }
 }
+
+/// Whether a native function is one of those that every allocation passes through, or that capture its stack.
+pub(crate) fn is_allocating_function(function: &str) -> bool {
+    const NAME_PARTS: [&str; 5] =
+        ["torch::unwind", "CapturedTraceback", "CachingAllocator", "at::detail::empty_", "at::_ops::empty_"];
+    NAME_PARTS.iter().any(|part| function.contains(part))
+}

@@ -130,6 +130,7 @@ warning_kinds! {
     InactiveSetting = "inactive-setting", Info;
     SettingsUnknown = "settings-unknown", Unreliable;
     FreshStart = "fresh-start", Unreliable;
+    WeightsLeftOut = "weights-left-out", Incomplete;
     SteepGrowth = "steep-growth", Unreliable;
     UnevenGrowth = "uneven-growth", Unreliable;
     ModelGrows = "model-grows", Unreliable;

@@ -23,4 +23,5 @@ mod trace;
 pub use fidelity::Fidelity;
 pub use outcome::{Failure, Outcome};
 pub use setup::Setup;
+pub(crate) use trace::weights_left_out;
 pub use trace::{Step, Trace};

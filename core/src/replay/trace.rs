@@ -6,6 +6,8 @@ use crate::alloc::Policy;
 use crate::alloc::pytorch::RecordedLayout;
 use crate::analysis::survival::CaughtFailures;
 use crate::recording::{AllocationId, MemoryHistory, PytorchSettings};
+use crate::units::format_bytes;
+use crate::{Warning, WarningKind};
 
 /// One event of a [`Trace`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,4 +109,12 @@ impl Trace {
     pub fn recorded_policy(&self) -> Option<Policy> {
         self.recorded.as_ref().map(|recorded| Policy::Pytorch(recorded.settings.clone()))
     }
+}
+
+/// Warns that the history of a model that has not run lacks its weights, so that it fits where the model would not.
+pub(crate) fn weights_left_out(recording: &Recording) -> Option<Warning> {
+    let costs = recording.model_costs.filter(|_| !recording.has_run())?;
+    let bytes = costs.weight_bytes.or(costs.parameter_bytes).filter(|bytes| *bytes > 0)?;
+    let message = format!("Only the activations are replayed. The weights need {} more.", format_bytes(bytes));
+    Some(Warning::new(WarningKind::WeightsLeftOut, message))
 }

@@ -131,5 +131,5 @@ pub fn candidates(tuning: &Tuning, shortage: Shortage) -> Table {
         ];
         rows.push((cells, None));
     }
-    Table::new("Candidates", ["Algorithm", "Time", "Scratch", "Runs", "Note"], rows)
+    Table::new("Candidates", ["Algorithm", "Time", "Scratch", "Timed runs", "Note"], rows)
 }

@@ -8,7 +8,7 @@ use crate::analysis::Analysis;
 use crate::analysis::survival::CaughtFailures;
 use crate::fit::{Fit, room_at_failure};
 use crate::recording::{MemoryHistory, Recording};
-use crate::replay::{Setup, Trace};
+use crate::replay::{Setup, Trace, weights_left_out};
 use crate::units::parse_capacity;
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +85,12 @@ impl ReplayChoice {
         }
         facts.extend(replays::figures(&outcome));
         notes.extend(Trace::of(recording, device).and_then(|whole| whole.fidelity()).map(|it| it.to_string()));
-        let warnings = [caught.warning(analysed.memory), setup.warning(), trace.start_warning(&setup)];
+        let warnings = [
+            caught.warning(analysed.memory),
+            setup.warning(),
+            trace.start_warning(&setup),
+            weights_left_out(analysis.recording),
+        ];
         let warnings = warnings.iter().flatten().map(ToString::to_string).collect();
         let heading = match capacity_bytes {
             None if completes => replays::heading_on("a device with room to spare", &setup, &outcome),

@@ -16,8 +16,9 @@ use leptos::prelude::*;
 
 /// The peak and the failures are one column wide, so a click within this many pixels of one counts as a click on it.
 const SNAP_DISTANCE: u64 = 3;
-/// A capacity that is more than this many times the highest curve is not drawn, as it would flatten the curves.
-const MAX_CAPACITY_RATIO: u64 = 3;
+/// A capacity or a replay that is more than this many times the highest curve is left above the plot, as it would flatten
+/// the curves. The legend gives its size.
+const MAX_LINE_RATIO: u64 = 3;
 
 #[derive(Clone, Copy)]
 pub(super) struct MemoryChart {
@@ -119,13 +120,13 @@ impl MemoryChart {
         let chart = self.chart.get()?;
         let mut top_bytes = 0;
         for column in &chart.columns {
-            let reserved = column.reserved.max(column.replayed).unwrap_or(0);
-            top_bytes = top_bytes.max(column.in_use()).max(reserved);
+            top_bytes = top_bytes.max(column.in_use()).max(column.reserved.unwrap_or(0));
         }
-        if let Some(capacity) = self.capacity.get()
-            && capacity / MAX_CAPACITY_RATIO <= top_bytes
-        {
-            top_bytes = top_bytes.max(capacity);
+        let replayed_bytes = chart.columns.iter().filter_map(|column| column.replayed).max();
+        for line_bytes in [replayed_bytes, self.capacity.get()].into_iter().flatten() {
+            if line_bytes / MAX_LINE_RATIO <= top_bytes {
+                top_bytes = top_bytes.max(line_bytes);
+            }
         }
         Some(PlotArea { window: chart.window, width: chart.width, height: self.height, top_bytes })
     }

@@ -169,13 +169,11 @@ impl LegendKey {
 /// The keys of the bands, and then those of the lines that this chart has.
 pub(super) fn legend_keys(chart: &Chart, capacity: Option<u64>) -> Vec<LegendKey> {
     let mut keys: Vec<LegendKey> = chart.legend.iter().map(LegendKey::of_band).collect();
-    if let Some(first_column) = chart.columns.first() {
-        if first_column.reserved.is_some() {
-            keys.push(LegendKey::new("reserved", "reserved"));
-        }
-        if first_column.replayed.is_some() {
-            keys.push(LegendKey::new("replayed line", "reserved in the replay"));
-        }
+    if chart.columns.first().is_some_and(|column| column.reserved.is_some()) {
+        keys.push(LegendKey::new("reserved", "reserved"));
+    }
+    if let Some(bytes) = chart.columns.iter().filter_map(|column| column.replayed).max() {
+        keys.push(LegendKey::new("replayed line", &format!("reserved in the replay, up to {}", format_bytes(bytes))));
     }
     if let Some(bytes) = capacity {
         keys.push(LegendKey::new("capacity line", &format!("capacity, {}", format_bytes(bytes))));

@@ -3,6 +3,7 @@
 use super::file_source::FileSource;
 use super::host::{Engine, error_message, host};
 use crate::questions::{SurveyedRecording, decode};
+use highwater_core::units::format_plural;
 use highwater_core::view::file_names::JOINER;
 use js_sys::{Array, Uint8Array};
 use leptos::prelude::*;
@@ -62,10 +63,13 @@ impl FileGroup {
         self.names.read().as_ref().map(Vec::len)
     }
 
-    /// Until the files have been read, each recording goes by all their names.
+    /// Until the files have been read, it is not known which of them join, so each recording goes by the first.
     pub(super) fn name_of(self, index: usize) -> String {
         let known = self.names.read().as_ref().and_then(|names| names.get(index).cloned());
-        known.unwrap_or_else(|| self.file_names().join(JOINER))
+        known.unwrap_or_else(|| {
+            let names = self.file_names();
+            format!("{} and {}", names[0], format_plural(names.len() as u64 - 1, "more file"))
+        })
     }
 
     /// What the URL calls a recording: the identity of its first file. Returns `None` until that is known.

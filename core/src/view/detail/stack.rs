@@ -5,6 +5,7 @@ use crate::Recording;
 use crate::analysis::sites;
 use crate::frameworks::author_of_frame;
 use crate::frameworks::python::CodeAuthor;
+use crate::frameworks::pytorch::is_allocating_function;
 use crate::recording::{Frame, StackId};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ const MAX_STACK_FRAMES: usize = 500;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StackLine {
     pub function: String,
-    /// The file and the line.
+    /// The file and the line, or nothing for a native frame without them.
     pub location: String,
 }
 
@@ -25,7 +26,14 @@ impl Detail {
         let author = |frame: &Frame| author_of_frame(&recording.strings[frame.file], frame.line);
         let frames: Vec<Frame> = recording.stacks.frames(stack).collect();
         let nearest_to_user = frames.iter().filter_map(author).min();
-        let leading: Vec<Frame> = frames.iter().copied().filter(|frame| author(frame) == nearest_to_user).collect();
+        let mut leading: Vec<Frame> = frames.iter().copied().filter(|frame| author(frame) == nearest_to_user).collect();
+        if nearest_to_user.is_none() {
+            let is_allocating = |frame: &Frame| is_allocating_function(&recording.strings[frame.function]);
+            let first_caller = leading.iter().rposition(is_allocating).map_or(0, |position| position + 1);
+            if first_caller < leading.len() {
+                leading.drain(..first_caller);
+            }
+        }
 
         let title = match nearest_to_user {
             Some(CodeAuthor::User) => "Your code, innermost first",
@@ -42,9 +50,10 @@ impl Detail {
 }
 
 fn stack_lines(recording: &Recording, frames: &[Frame]) -> Vec<StackLine> {
+    let has_location = |frame: &Frame| !matches!(&recording.strings[frame.file], "" | "??");
     let line = |frame: &Frame| StackLine {
         function: recording.strings[frame.function].to_owned(),
-        location: sites::describe(recording, *frame),
+        location: if has_location(frame) { sites::describe(recording, *frame) } else { String::new() },
     };
     frames.iter().take(MAX_STACK_FRAMES).map(line).collect()
 }

@@ -96,7 +96,12 @@ impl GraphView {
         let mut ranked: Vec<NodeId> = nodes.iter().copied().filter(|node| amount(*node) > 0).collect();
         ranked.sort_unstable_by_key(|node| (Reverse(amount(*node)), *node));
         ranked.truncate(COSTLIEST_NODES);
-        ranked.into_iter().map(|node| node_link(graph, node, &unit.format(amount(node)))).collect()
+
+        // The scopes that all the nodes share would only crowd out the parts of the names that differ.
+        let shared_length = shared_scopes_length(nodes.iter().map(|node| graph.node(*node).name));
+        let link =
+            |node| Link::new(&graph.node(node).name[shared_length..], unit.format(amount(node)), Target::node(node));
+        ranked.into_iter().map(link).collect()
     }
 
     fn describe_node(
@@ -218,6 +223,18 @@ pub(super) fn time_label(recording: &Recording) -> &'static str {
 fn listed_outputs(graph: &Graph, node: NodeId) -> impl Iterator<Item = Port> {
     let count = graph.node(node).outputs.len().min(MAX_LINKS) as u32;
     (0..count).map(move |slot| Port { node, slot })
+}
+
+/// The length of the leading scopes that these names have in common, with the slash after them.
+fn shared_scopes_length<'a>(mut names: impl Iterator<Item = &'a str>) -> usize {
+    let scopes_of = |name: &'a str| &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
+    let mut shared = scopes_of(names.next().unwrap_or_default());
+    for name in names {
+        while !name.starts_with(shared) {
+            shared = scopes_of(&shared[..shared.len() - 1]);
+        }
+    }
+    shared.len()
 }
 
 fn format_nonzero_bytes(bytes: u64) -> Option<String> {

@@ -20,21 +20,34 @@ impl ScopeTree {
         // The ops between two scopes stay between them if there is room, so that the data still flows down the page.
         let stretches: Vec<&[GraphItem]> = children.chunk_by(|a, b| is_node(a) && is_node(b)).collect();
         if stretches.len() <= MAX_CHILDREN {
-            return stretches.into_iter().map(|stretch| self.group_as_other_ops(path, stretch)).collect();
+            return self.group_stretches(path, &stretches);
         }
         let (nodes, mut scopes): (Vec<GraphItem>, Vec<GraphItem>) = children.into_iter().partition(is_node);
-        scopes.push(self.group_as_other_ops(path, &nodes));
+        scopes.push(self.group_as(OTHER_OPS.to_owned(), path, &nodes));
         self.sort_by_depth(&mut scopes);
         scopes
     }
 
+    /// Several groups are numbered, so that they can be told apart.
+    fn group_stretches(&mut self, path: &str, stretches: &[&[GraphItem]]) -> Vec<GraphItem> {
+        let group_count = stretches.iter().filter(|stretch| stretch.len() > 1).count();
+        let mut number = 0;
+        let mut groups = Vec::new();
+        for stretch in stretches {
+            number += usize::from(stretch.len() > 1);
+            let label = if group_count > 1 { format!("{OTHER_OPS} {number}") } else { OTHER_OPS.to_owned() };
+            groups.push(self.group_as(label, path, stretch));
+        }
+        groups
+    }
+
     /// A single item needs no box around it.
-    fn group_as_other_ops(&mut self, path: &str, items: &[GraphItem]) -> GraphItem {
+    fn group_as(&mut self, label: String, path: &str, items: &[GraphItem]) -> GraphItem {
         if let [only] = items {
             return *only;
         }
         let children = self.group_into_ranges(path, items.to_vec());
-        self.add_scope(path, OTHER_OPS.to_owned(), children, 1)
+        self.add_scope(path, label, children, 1)
     }
 
     fn fold_repeated_blocks(&mut self, path: &str, children: Vec<GraphItem>) -> Vec<GraphItem> {
