@@ -21,6 +21,8 @@ TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64,
 
 # This case's mean counts taps that are beyond the padding. ONNX Runtime's does not, and nor does ours.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# The manual says that these forms are not supported.
+REFUSED = r"resize.*(antialias|exclude_outside|tf_)|mod_.*float|prelu.*int"
 
 
 def documented_ops():
@@ -40,7 +42,8 @@ def conformance_cases():
         types |= {each.t.data_type for each in attributes if each.HasField("t")}
         # These expect the numbers of NumPy's generator.
         is_random = case.name.startswith("test_training_dropout") and "zero_ratio" not in case.name
-        return {node.op_type for node in graph.node} <= ops and types <= TYPES and not is_random
+        is_refused = re.search(REFUSED, case.name)
+        return {node.op_type for node in graph.node} <= ops and types <= TYPES and not is_random and not is_refused
 
     with warnings.catch_warnings(action="ignore"):
         cases = list(filter(is_in_scope, collect_testcases(None)))

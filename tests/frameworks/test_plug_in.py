@@ -30,7 +30,7 @@ def test_cudnn_may_benchmark_and_blocks_have_their_lines_and_modules(virtual_gpu
     assert memory["peak"]["allocated_bytes"] == figures["peak"] > 64 * MIB
     live = memory["live_at_peak"]
     assert site_marked(PROGRAM, "forward") in {block["site"] for block in live["largest"]}
-    assert {"0", "1"} <= {module["name"].split(".")[-1] for module in live["modules"]}
+    assert {"0", "1"} <= {module["name"].split(".")[-1] for module in live["modules"] if module["name"]}
 
 
 @pytest.mark.parametrize("feature", ["statistics", "graphs"])

@@ -89,10 +89,19 @@ def executor_on_image_models(here):
         compare_with_onnx_runtime(here, name, *reference_models.light(name))
 
 
+def executor_on_exported_models(here):
+    require("onnx", "onnxruntime", "huggingface_hub", "torchvision")
+    import vision_models
+
+    for name in vision_models.MODELS if here.is_real else ["unet"]:
+        compare_with_onnx_runtime(here, name, *vision_models.exported(name, dynamo=False))
+
+
 CHECKS = [
     Check("doctor", doctor, needs_whole_card=True),
     Check("cuda-tests", cuda_tests, needs_whole_card=True),
     Check("tuner", tuner, needs_whole_card=True),
     Check("executor-transformers", executor_on_transformers),
+    Check("executor-exported-models", executor_on_exported_models),
     Check("executor-image-models", executor_on_image_models, needs_whole_card=True),
 ]

@@ -10,14 +10,14 @@ const ELLIPSIS: &str = "...";
 const LAST_ELLIPSIS_LABEL: u8 = b'A' - 1;
 
 /// An equation with a label for every axis. Axes with the same label have the same size, or a size of 1.
-pub struct Equation {
-    pub inputs: Vec<Vec<u8>>,
-    pub output: Vec<u8>,
-    pub sizes: BTreeMap<u8, i64>,
+struct Equation {
+    inputs: Vec<Vec<u8>>,
+    output: Vec<u8>,
+    sizes: BTreeMap<u8, i64>,
 }
 
 impl Equation {
-    pub fn of(op: &Op) -> Option<Self> {
+    fn of(op: &Op) -> Option<Self> {
         let text = str::from_utf8(op.string_attribute("equation")).ok()?.replace(' ', "");
         let (input_terms, output_term) = match text.split_once("->") {
             Some((input_terms, output_term)) => (input_terms, Some(output_term)),

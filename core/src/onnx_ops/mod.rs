@@ -16,7 +16,6 @@ mod tensor;
 mod values;
 mod window_ops;
 
-pub use einsum::Equation;
 pub use layout_ops::{SliceRange, permutation, slice_ranges};
 pub(crate) use microsoft_ops::MICROSOFT_DOMAIN;
 pub use model::{declared, declared_shape, dim_name, is_standard_domain, node_name, standard_opset};

@@ -47,18 +47,19 @@ fn transposed_convolution(op: &Op) -> Option<Computed> {
 }
 
 fn transposed_length(op: &Op, kernel: &[i64], axis: usize, input_length: i64) -> Option<i64> {
+    let stride = window_setting(op, "strides", axis, 1)?;
+    let beyond_last_start = window_length(op, kernel, axis)? + window_setting(op, "output_padding", axis, 0)?;
+    let unpadded_length = (input_length - 1).checked_mul(stride)?.checked_add(beyond_last_start)?;
     if let Some(shape) = op.attribute("output_shape") {
         // Some exporters put the batch and the channels in front.
         return Some(shape.ints[shape.ints.len().checked_sub(kernel.len())? + axis]);
     }
-    let stride = window_setting(op, "strides", axis, 1)?;
     let padding = match op.string_attribute("auto_pad") {
         b"SAME_UPPER" | b"SAME_LOWER" => return input_length.checked_mul(stride),
         b"VALID" => 0,
         _ => window_setting(op, "pads", axis, 0)? + window_setting(op, "pads", axis + kernel.len(), 0)?,
     };
-    let beyond_last_start = window_length(op, kernel, axis)? + window_setting(op, "output_padding", axis, 0)?;
-    (input_length - 1).checked_mul(stride)?.checked_add(beyond_last_start - padding)
+    Some(unpadded_length - padding)
 }
 
 pub(super) fn pool(op: &Op) -> Option<Vec<Tensor>> {

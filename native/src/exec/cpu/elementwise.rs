@@ -70,7 +70,7 @@ unsafe fn compute_part<T: ComputeNumber>(
             let needed_run = Some(LoadedRun { offset, length });
             if loaded_runs[position] != needed_run {
                 // SAFETY: The run is in the view. An input that shares the output's buffer is read only where this
-                // thread is about to write.
+                // thread is about to write, or where no thread writes.
                 unsafe { load(input.source(), addresses.of(input), offset, input.last_stride(), buffer) };
                 loaded_runs[position] = needed_run;
             }

@@ -42,6 +42,7 @@ pub(super) fn define(op_type: &str) -> Option<OpDefinition> {
         "Sum" => any_type(|lowering| variadic(lowering, ScalarOp::Add)),
         "Min" | "And" => any_type(|lowering| variadic(lowering, ScalarOp::Min)),
         "Max" | "Or" => any_type(|lowering| variadic(lowering, ScalarOp::Max)),
+        "Mod" => any_type(remainder),
         "Where" => any_type(select),
         "Reciprocal" => floats(reciprocal),
         "Gelu" => floats(gelu),
@@ -89,6 +90,25 @@ fn variadic(lowering: &mut Lowering, op: ScalarOp) -> Option<()> {
         lowering.apply(op, &output, &[&output, input])?;
     }
     Some(())
+}
+
+/// The remainder of integers has the dividend's sign with `fmod`, and otherwise the divisor's.
+fn remainder(lowering: &mut Lowering) -> Option<()> {
+    let [dividend, divisor] = lowering.all_inputs()?.try_into().ok()?;
+    let output = lowering.output()?;
+    lowering.apply(ScalarOp::Div, &output, &[&dividend, &divisor])?;
+    lowering.apply(ScalarOp::Mul, &output, &[&output, &divisor])?;
+    lowering.apply(ScalarOp::Sub, &output, &[&dividend, &output])?;
+    if lowering.op.has_flag("fmod") {
+        return Some(());
+    }
+    // Where the two signs differ, the divisor is added once.
+    let signs = lowering.temporary(Element::I64, output.dims())?;
+    lowering.apply(ScalarOp::Clip, &signs, &[&divisor, &StridedView::integer(-1), &StridedView::integer(1)])?;
+    lowering.apply(ScalarOp::Mul, &signs, &[&signs, &output])?;
+    lowering.apply(ScalarOp::Less, &signs, &[&signs, &StridedView::integer(0)])?;
+    lowering.apply(ScalarOp::Mul, &signs, &[&signs, &divisor])?;
+    lowering.apply(ScalarOp::Add, &output, &[&output, &signs])
 }
 
 fn select(lowering: &mut Lowering) -> Option<()> {

@@ -21,6 +21,7 @@ pub(super) fn define(op_type: &str) -> Option<OpDefinition> {
         "Expand" => any_type(expand).with_category(OpCategory::Expands).with_host_inputs_from(1),
         "Tile" => any_type(tile).with_category(OpCategory::Expands).with_host_inputs_from(1),
         "Transpose" => any_type(transpose),
+        "DepthToSpace" => any_type(depth_to_space),
         "Slice" => any_type(slice).with_host_inputs_from(1),
         "Concat" => any_type(concat),
         "Split" => any_type(split).with_host_inputs_from(1),
@@ -68,16 +69,10 @@ fn range(lowering: &mut Lowering) -> Option<()> {
     lowering.copy(&output, &StridedView::integer_range(start, output.dims(), &[step]))
 }
 
-/// The shape rules do not track floats, so the length of this range is worked out here.
 fn float_range(lowering: &mut Lowering) -> Option<()> {
     let start = lowering.host_float(0)?;
-    let end = lowering.host_float(1)?;
     let step = lowering.host_float(2)?;
-    if step == 0.0 {
-        return None;
-    }
-    let length = (f64::from(end - start) / f64::from(step)).ceil().max(0.0) as i64;
-    let output = lowering.output_with_dims(&[length])?;
+    let output = lowering.output()?;
     let indices = StridedView::flat_indices(output.dims());
     lowering.apply(ScalarOp::MulAdd, &output, &[&indices, &StridedView::float(step), &StridedView::float(start)])
 }
@@ -132,6 +127,19 @@ fn transpose(lowering: &mut Lowering) -> Option<()> {
     output_from_view(lowering, &view)
 }
 
+fn depth_to_space(lowering: &mut Lowering) -> Option<()> {
+    let input = lowering.input(0)?;
+    let &[batch, _, height, width] = input.dims() else { return None };
+    let channels = lowering.inferred_dims()?[1];
+    let block = lowering.op.int_attribute("blocksize", 0);
+    let view = if lowering.op.string_attribute("mode") == b"CRD" {
+        input.reshaped(&[batch, channels, block, block, height, width])?.permuted(&[0, 1, 4, 2, 5, 3])?
+    } else {
+        input.reshaped(&[batch, block, block, channels, height, width])?.permuted(&[0, 3, 4, 1, 5, 2])?
+    };
+    output_from_view(lowering, &view)
+}
+
 fn slice(lowering: &mut Lowering) -> Option<()> {
     let mut view = lowering.input(0)?;
     for range in onnx_ops::slice_ranges(&lowering.op)? {
@@ -172,17 +180,14 @@ struct AlignedGatherInputs {
     indices: StridedView,
 }
 
-/// Lowers a gather along the `indexed_axes` of the first input. `align` is given that input without those axes.
+/// Sets `output` to elements of `data`, picked along `indexed_axes`. `align` is given the data without those axes.
 fn add_gather(
     lowering: &mut Lowering,
+    output: &StridedView,
+    data: &StridedView,
     indexed_axes: Range<usize>,
     align: impl FnOnce(StridedView) -> Option<AlignedGatherInputs>,
 ) -> Option<()> {
-    let data = lowering.input(0)?;
-    let output = lowering.output()?;
-    if !matches!(lowering.input(1)?.element(), Some(Element::I32 | Element::I64)) {
-        return None;
-    }
     if output.is_empty() {
         return Some(());
     }
@@ -194,19 +199,31 @@ fn add_gather(
         axes.push(IndexedAxis { size: data.dims()[axis], stride: data.strides()[axis] });
     }
     let aligned = align(unindexed_data)?;
+    if !matches!(aligned.indices.element(), Some(Element::I32 | Element::I64)) {
+        return None;
+    }
 
-    let mut views = [aligned.data.broadcast(output.dims())?, aligned.indices.broadcast(output.dims())?, output];
+    let mut views = [aligned.data.broadcast(output.dims())?, aligned.indices.broadcast(output.dims())?, output.clone()];
     StridedView::merge_axes(&mut views);
     let [data, indices, output] = views;
     lowering.add_kernel(Kernel::Gather(GatherKernel { output, data, indices, axes }));
     Some(())
 }
 
-/// The output has the axes of the indices in place of the data's indexed axis.
 fn gather(lowering: &mut Lowering) -> Option<()> {
-    let axis = lowering.axis_attribute(0)?;
-    let indices = lowering.input(1)?;
-    add_gather(lowering, axis..axis + 1, |data| {
+    let output = lowering.output()?;
+    add_gather_along(lowering, &output, &lowering.input(0)?, lowering.axis_attribute(0)?, &lowering.input(1)?)
+}
+
+/// The output has the axes of the indices in place of the data's indexed axis.
+pub(super) fn add_gather_along(
+    lowering: &mut Lowering,
+    output: &StridedView,
+    data: &StridedView,
+    axis: usize,
+    indices: &StridedView,
+) -> Option<()> {
+    add_gather(lowering, output, data, axis..axis + 1, |data| {
         let trailing_axes = data.rank() - axis;
         Some(AlignedGatherInputs {
             data: data.unsqueezed(axis, indices.rank()),
@@ -222,7 +239,8 @@ fn gather_elements(lowering: &mut Lowering) -> Option<()> {
     if indices.rank() != lowering.input(0)?.rank() {
         return None;
     }
-    add_gather(lowering, axis..axis + 1, |data| {
+    let output = lowering.output()?;
+    add_gather(lowering, &output, &lowering.input(0)?, axis..axis + 1, |data| {
         let mut data = data.unsqueezed(axis, 1);
         for (other_axis, length) in indices.dims().iter().enumerate() {
             if other_axis != axis {
@@ -239,11 +257,18 @@ fn gather_nd(lowering: &mut Lowering) -> Option<()> {
     let batch_axes = usize::try_from(lowering.op.int_attribute("batch_dims", 0)).ok()?;
     let indexed_axis_count = *indices.dims().last()? as usize;
     let first_indices = indices.without_axis(indices.rank() - 1)?;
-    add_gather(lowering, batch_axes..batch_axes.checked_add(indexed_axis_count)?, |data| {
-        let lookup_axes = first_indices.rank().checked_sub(batch_axes)?;
-        Some(AlignedGatherInputs {
-            data: data.unsqueezed(batch_axes, lookup_axes),
-            indices: first_indices.unsqueezed(first_indices.rank(), data.rank() - batch_axes),
-        })
-    })
+    let output = lowering.output()?;
+    add_gather(
+        lowering,
+        &output,
+        &lowering.input(0)?,
+        batch_axes..batch_axes.checked_add(indexed_axis_count)?,
+        |data| {
+            let lookup_axes = first_indices.rank().checked_sub(batch_axes)?;
+            Some(AlignedGatherInputs {
+                data: data.unsqueezed(batch_axes, lookup_axes),
+                indices: first_indices.unsqueezed(first_indices.rank(), data.rank() - batch_axes),
+            })
+        },
+    )
 }

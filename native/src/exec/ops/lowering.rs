@@ -13,10 +13,8 @@ use highwater_proto::onnx::NodeProto;
 #[derive(Debug, Clone, PartialEq)]
 pub(in crate::exec) struct LoweringInput {
     element: Element,
-    /// The input's shape, and its integer values if the host reads them.
+    /// The input's shape, and its values if the host reads them.
     tensor: onnx_ops::Tensor,
-    /// The input's first value, if it is a float that the host reads.
-    float: Option<f32>,
 }
 
 impl LoweringInput {
@@ -24,16 +22,14 @@ impl LoweringInput {
         let element = input.element;
         let mut tensor =
             onnx_ops::Tensor { dtype: element.dtype(), dims: input.dims.to_vec(), values: None, floats: None };
-        let mut float = None;
         let is_short = input.bytes() <= (onnx_ops::MAX_VALUES * element.bytes()) as u64;
         if is_read_on_host && is_short {
             tensor = tensor.with_values(Some(element.decode_integers(input.host_bytes())));
             if element == Element::F32 {
-                float = decode_floats(input.host_bytes()).next();
                 tensor = tensor.with_floats(Some(decode_floats(input.host_bytes()).collect()));
             }
         }
-        Self { element, tensor, float }
+        Self { element, tensor }
     }
 
     fn describe(&self) -> String {
@@ -136,7 +132,7 @@ impl Lowering<'_> {
 
     /// The one float of an input that the host reads.
     pub(super) fn host_float(&self, position: usize) -> Option<f32> {
-        self.inputs.get(position)?.as_ref()?.float
+        self.op.input(position)?.floats.as_ref()?.first().copied()
     }
 
     /// The one integer of an input that the host reads, or `default` if that input is left out.
@@ -163,18 +159,13 @@ impl Lowering<'_> {
         self.inferred_outputs.get(self.outputs_made)?.values.clone()
     }
 
-    fn inferred_dims(&self) -> Option<Vec<i64>> {
+    pub(super) fn inferred_dims(&self) -> Option<Vec<i64>> {
         Some(self.inferred_outputs.get(self.outputs_made)?.dims.clone())
     }
 
     /// Makes the next output, in a new buffer.
     pub(super) fn output(&mut self) -> Option<StridedView> {
         self.add_output(BufferRole::Output, &self.inferred_dims()?)
-    }
-
-    /// Makes the next output, in a new buffer of a shape that the shape rules cannot infer.
-    pub(super) fn output_with_dims(&mut self, dims: &[i64]) -> Option<StridedView> {
-        self.add_output(BufferRole::Output, dims)
     }
 
     /// Makes the next output, which may overwrite one of the first `input_count` inputs.

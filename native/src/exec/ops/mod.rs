@@ -1,10 +1,14 @@
 //! The ops that the executor knows, and how each is lowered to kernels once its inputs' shapes are known.
 
+mod activations;
 mod elementwise;
 mod layout;
 mod lowering;
+mod padding;
 mod products;
 mod reductions;
+mod resizing;
+mod transposed;
 mod windows;
 
 pub(super) use lowering::{BufferRole, BufferSpec, LoweredOp, LoweringInput};
@@ -65,7 +69,16 @@ impl OpDefinition {
         if !onnx_ops::is_standard_domain(&node.domain) {
             return None;
         }
-        let families = [elementwise::define, layout::define, products::define, reductions::define, windows::define];
+        let families = [
+            elementwise::define,
+            layout::define,
+            products::define,
+            reductions::define,
+            windows::define,
+            activations::define,
+            padding::define,
+            resizing::define,
+        ];
         families.iter().find_map(|define| define(&node.op_type))
     }
 
@@ -99,6 +112,12 @@ impl OpDefinition {
         }
         if node.op_type == "BatchNormalization" && opset < BATCH_NORM_TRAINING_OPSET {
             ensure!(node.output.len() <= 1, "the training outputs of opsets before {BATCH_NORM_TRAINING_OPSET}");
+        }
+        if node.op_type == "Resize" {
+            resizing::check_supported(node)?;
+        }
+        if node.op_type == "Mod" {
+            ensure!(required_input(inputs, 0)? != Element::F32, "float32 tensors");
         }
         if let Some(kernel_shape) = attribute(node, "kernel_shape") {
             ensure!(kernel_shape.ints.len() <= MAX_SPATIAL_AXES, "more than three spatial dimensions");

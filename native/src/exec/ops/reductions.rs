@@ -23,6 +23,9 @@ pub(super) fn define(op_type: &str) -> Option<OpDefinition> {
         "ReduceSum" => any_type(|lowering| reduce(lowering, Reduction::Sum)).with_host_inputs_from(1),
         "CumSum" => any_type(cum_sum).with_host_inputs_from(1),
         "GlobalAveragePool" => floats(global_average_pool),
+        "ReduceMax" => any_type(|lowering| reduce_by_halves(lowering, ScalarOp::Max)).with_host_inputs_from(1),
+        "ReduceMin" => any_type(|lowering| reduce_by_halves(lowering, ScalarOp::Min)).with_host_inputs_from(1),
+        "InstanceNormalization" => floats(instance_normalization),
         "Softmax" => floats(softmax),
         "LayerNormalization" => floats(layer_normalization),
         "BatchNormalization" => floats(batch_normalization),
@@ -75,6 +78,42 @@ fn reduce(lowering: &mut Lowering, reduction: Reduction) -> Option<()> {
     }
     let output = lowering.output()?;
     add_reduction(lowering, reduction, &output, &input, |axis| axes.is_empty() || axes.contains(&axis))
+}
+
+/// Finds the least or the greatest element by folding each reduced axis onto itself, until one element is left.
+fn reduce_by_halves(lowering: &mut Lowering, op: ScalarOp) -> Option<()> {
+    let input = lowering.input(0)?;
+    let mut axes = onnx_ops::resolve_axes(lowering.op.attribute_or_input("axes", 1)?, input.rank())?;
+    if axes.is_empty() && !lowering.op.has_flag("noop_with_empty_axes") {
+        axes.extend(0..input.rank());
+    }
+    let output = lowering.output()?;
+    if input.is_empty() {
+        return lowering.copy(&output, &neutral_element(op, input.element()?));
+    }
+
+    let mut left = lowering.temporary(input.element()?, input.dims())?;
+    lowering.copy(&left, &input)?;
+    for axis in axes {
+        while let length @ 2.. = left.dims()[axis] {
+            let half = length / 2;
+            let front = left.sliced(axis, 0, half, 1)?;
+            lowering.apply(op, &front, &[&front, &left.sliced(axis, length - half, half, 1)?])?;
+            left = left.sliced(axis, 0, length - half, 1)?;
+        }
+    }
+    lowering.copy(&output.reshaped(left.dims())?, &left)
+}
+
+/// The greatest or the least of no elements.
+fn neutral_element(op: ScalarOp, element: Element) -> StridedView {
+    let is_max = op == ScalarOp::Max;
+    match element {
+        Element::F32 => StridedView::float(if is_max { f32::NEG_INFINITY } else { f32::INFINITY }),
+        Element::I64 => StridedView::integer(if is_max { i64::MIN } else { i64::MAX }),
+        Element::I32 => StridedView::integer(if is_max { i32::MIN } else { i32::MAX }.into()),
+        Element::Bool => StridedView::integer((!is_max).into()),
+    }
 }
 
 fn global_average_pool(lowering: &mut Lowering) -> Option<()> {
@@ -135,6 +174,21 @@ fn layer_normalization(lowering: &mut Lowering) -> Option<()> {
     let kernel = LayerNormKernel { output: output.clone(), input: rows, means, inverse_deviations, epsilon };
     lowering.add_kernel(Kernel::LayerNorm(kernel));
     lowering.apply(ScalarOp::MulAdd, &output, &[&output, &scale, &bias])
+}
+
+fn instance_normalization(lowering: &mut Lowering) -> Option<()> {
+    let [input, scale, bias] = lowering.all_inputs()?.try_into().ok()?;
+    let planes = input.flattened_around(FIRST_SPATIAL_AXIS..input.rank())?;
+    let epsilon = lowering.op.float_attribute("epsilon", DEFAULT_EPSILON);
+    let output = lowering.output()?;
+    if output.is_empty() {
+        return Some(());
+    }
+    let kernel =
+        LayerNormKernel { output: output.clone(), input: planes, means: None, inverse_deviations: None, epsilon };
+    lowering.add_kernel(Kernel::LayerNorm(kernel));
+    let scale = along_channels(&scale, &input)?;
+    lowering.apply(ScalarOp::MulAdd, &output, &[&output, &scale, &along_channels(&bias, &input)?])
 }
 
 /// The mean and the variance of each channel.

@@ -3,6 +3,7 @@
 use super::OpDefinition;
 use super::lowering::Lowering;
 use super::products::add_product;
+use super::transposed::transposed_convolution;
 use crate::exec::data::Element;
 use crate::exec::kernel::{Kernel, MaxIndices, PoolKernel, Pooling, ScalarOp};
 use crate::exec::problem::{Convolution, ConvolutionKind, ProductShape, SlidingWindow, WindowAxis};
@@ -17,6 +18,7 @@ const DEFAULT_LRN_BIAS: f32 = 1.0;
 pub(super) fn define(op_type: &str) -> Option<OpDefinition> {
     let lower_fn = match op_type {
         "Conv" => convolution,
+        "ConvTranspose" => transposed_convolution,
         "MaxPool" => max_pool,
         "AveragePool" => average_pool,
         "LRN" => local_response_normalization,
@@ -60,7 +62,7 @@ fn window_axes(op: &Op, input: &StridedView, output: &StridedView, kernel: &[i64
 }
 
 /// One entry of a list attribute, or `default` if the attribute is absent.
-fn list_entry(op: &Op, name: &str, index: usize, default: usize) -> Option<usize> {
+pub(super) fn list_entry(op: &Op, name: &str, index: usize, default: usize) -> Option<usize> {
     match op.attribute(name) {
         Some(list) => usize::try_from(*list.ints.get(index)?).ok(),
         None => Some(default),
@@ -77,26 +79,32 @@ fn convolution(lowering: &mut Lowering) -> Option<()> {
         input = pad_into_temporary(lowering, &input, &mut axes)?;
     }
 
+    let shape = convolution_shape(&lowering.op, ConvolutionKind::Forward, &input, &output, &axes)?;
+    add_product(lowering, ProductShape::Convolution(shape), &input, &weights, &output)?;
+    add_bias(lowering, &output)
+}
+
+pub(super) fn convolution_shape(
+    op: &Op,
+    kind: ConvolutionKind,
+    input: &StridedView,
+    output: &StridedView,
+    axes: &[WindowAxis],
+) -> Option<Convolution> {
     let filters = output.dims()[1] as usize;
-    let groups = usize::try_from(lowering.op.int_attribute("group", 1)).ok()?;
+    let groups = usize::try_from(op.int_attribute("group", 1)).ok()?;
     if filters.checked_rem(groups)? != 0 {
         return None;
     }
-    let shape = Convolution {
-        kind: ConvolutionKind::Forward,
-        batch: input.dims()[0] as usize,
-        channels: input.dims()[1] as usize,
-        filters,
-        groups,
-        window: SlidingWindow::new(&axes)?,
-    };
-    add_product(lowering, ProductShape::Convolution(shape), &input, &weights, &output)?;
+    let batch = input.dims()[0] as usize;
+    let channels = input.dims()[1] as usize;
+    Some(Convolution { kind, batch, channels, filters, groups, window: SlidingWindow::new(axes)? })
+}
 
-    if let Some(bias) = lowering.input(2) {
-        let bias_per_plane = bias.unsqueezed(bias.rank(), axes.len());
-        lowering.apply(ScalarOp::Add, &output, &[&output, &bias_per_plane])?;
-    }
-    Some(())
+pub(super) fn add_bias(lowering: &mut Lowering, output: &StridedView) -> Option<()> {
+    let Some(bias) = lowering.input(2) else { return Some(()) };
+    let bias_per_plane = bias.unsqueezed(bias.rank(), output.rank() - FIRST_SPATIAL_AXIS);
+    lowering.apply(ScalarOp::Add, output, &[output, &bias_per_plane])
 }
 
 /// Returns a copy of the input that includes its padding, and changes `axes` to describe that copy.
