@@ -30,7 +30,7 @@ Examples:
   highwater report recording.highwater
   highwater view recording.highwater
 
-The exit status is 0 on success, 1 if a limit that you set was broken, and 2 for bad input or usage.";
+The exit status is 0 on success, 1 if a limit or a check fails or nothing fits, and 2 for bad input or usage.";
 
 /// Find out where a tensor program's memory and time went, and what would make it fit.
 ///

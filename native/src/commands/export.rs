@@ -13,7 +13,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub(crate) struct Args {
-    /// Recordings. Several are taken as consecutive steps of one program
+    /// Recordings. Several are consecutive steps of one program, or for parquet the ranks of a job
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
