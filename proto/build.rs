@@ -3,7 +3,7 @@
 use prost::Message;
 use std::{env, error::Error, fs, path::PathBuf};
 
-const SCHEMAS: [&str; 4] = ["highwater.proto", "onnx.proto", "tensorflow.proto", "xla.proto"];
+const SCHEMAS: [&str; 5] = ["highwater.proto", "onnx.proto", "pprof.proto", "tensorflow.proto", "xla.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=schemas");

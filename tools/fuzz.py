@@ -34,8 +34,14 @@ def uncompressed_zstd_frame(content: bytes) -> bytes:
 
 
 SHORT_TRACE = b"a 1 512\nf 1\n"
+GZIP_MEMBER = gzip.compress(SHORT_TRACE)
 ZSTD_FRAME = uncompressed_zstd_frame(SHORT_TRACE)
 ZSTD_SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x01\0\0\0."
+TEXT_SAVED_MODEL = b"""saved_model_schema_version: 1 meta_graphs {
+  graph_def { node { name: "x" op: "Placeholder" } node { name: "y" op: "f" input: "x" } library { function {
+    signature { name: "f" input_arg { name: "x" } output_arg { name: "y" type: DT_FLOAT } }
+    node_def { name: "a" op: "Neg" input: "x" } ret { key: "y" value: "a:y:0" } } } }
+  signature_def { key: "main" value { outputs { key: "y" value { name: "y:0" } } } } }"""
 TENSORFLOW_FORMATS = "TensorflowRunMetadata,TensorflowStepStats,TensorflowCostGraph,TensorflowGraph"
 
 
@@ -61,8 +67,14 @@ PARSERS = {
     "onnx": FuzzedParser("Onnx", ["tests/fixtures/onnx/*.onnx*"]),
     "tensorflow": FuzzedParser(TENSORFLOW_FORMATS, ["tests/fixtures/tensorflow/*.pb*"]),
     "tensorflow-text": FuzzedParser(TENSORFLOW_FORMATS, ["tests/fixtures/tensorflow/*.pbtxt.gz"]),
+    "saved-model": FuzzedParser(
+        "TensorflowSavedModel", ["tests/fixtures/tensorflow/*.saved_model.pb.gz"], [TEXT_SAVED_MODEL]
+    ),
+    "jax-memory": FuzzedParser("JaxMemoryProfile", ["tests/fixtures/xla/*.prof.gz"]),
+    "snapshot-page": FuzzedParser("PytorchSnapshot", ["tests/fixtures/pytorch/*.html.gz"]),
     "compression": FuzzedParser(
-        "AllocTrace", literal_seeds=[gzip.compress(SHORT_TRACE), ZSTD_FRAME * 2, ZSTD_SKIPPABLE_FRAME + ZSTD_FRAME]
+        "AllocTrace",
+        literal_seeds=[GZIP_MEMBER, GZIP_MEMBER * 2 + bytes(16), ZSTD_FRAME * 2, ZSTD_SKIPPABLE_FRAME + ZSTD_FRAME],
     ),
     "settings": FuzzedParser(
         formats="",

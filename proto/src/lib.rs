@@ -16,6 +16,13 @@ pub mod onnx {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
+/// A wire-compatible subset of pprof's messages.
+#[doc(hidden)]
+#[allow(clippy::all)]
+pub mod pprof {
+    include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
+}
+
 /// A wire-compatible subset of TensorFlow's messages.
 #[doc(hidden)]
 #[allow(clippy::all)]

@@ -99,3 +99,20 @@ def test_odd_bytes_in_a_name_stay_in_that_name():
 )
 def test_what_is_no_recording_is_named(start, what):
     assert what in run("report", "-", input=start, status=2).stderr.decode()
+
+
+def test_a_saved_model_opens_by_its_folder():
+    Path("model/variables").mkdir(parents=True)
+    shutil.copy(FIXTURES / "tensorflow/keras.saved_model.pb.gz", "model/saved_model.pb")
+    Path("model/fingerprint.pb").write_bytes(b"\x08\x01\x10\x02")
+    done = run("report", "model")
+    assert done.stderr == b""
+    assert b"The model has 848 B of weights." in done.stdout
+    assert b"Its input is serving_default_x (float32 [2, 8])." in done.stdout
+
+
+def test_the_report_on_a_jax_memory_profile_claims_no_peak():
+    text = run("report", FIXTURES / "xla/live_arrays.prof.gz").stdout.decode()
+    assert "Live on cpu:0 at the moment of the snapshot: 800.0 KiB" in text
+    assert "Other devices: cpu:1 8.00 KiB" in text
+    assert "Peak" not in text and "at the peak" not in text

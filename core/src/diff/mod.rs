@@ -72,6 +72,11 @@ impl Side {
         self.ooms > self.survived_ooms
     }
 
+    /// Whether the recording shows only what was live when it was made, so that its figures are no peak.
+    pub(crate) fn is_one_moment(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.is(WarningKind::NoHistory))
+    }
+
     /// Whether the recording lacks the end of its run.
     pub(crate) fn is_cut_short(&self) -> bool {
         self.warnings.iter().any(|warning| warning.is(WarningKind::CutShort) || warning.is(WarningKind::Unfinished))

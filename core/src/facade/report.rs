@@ -37,6 +37,11 @@ impl OpenRecording {
 
     /// Checks every device's peak against a limit. A limit that cannot be checked is refused, so that it never passes.
     pub fn check_peak(&self, limit_bytes: u64) -> Result<Gate, Refusal> {
+        if self.recording().is_list_of_live_arrays() {
+            return Err(
+                self.refuse("this file shows one moment and no peak, so --max-peak cannot be checked".to_owned())
+            );
+        }
         Gate::on_peak(self.report(), limit_bytes).ok_or_else(|| {
             let reasons = self.why_no_memory();
             self.refuse(format!("this file records no allocations, so --max-peak cannot be checked{reasons}"))

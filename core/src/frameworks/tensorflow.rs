@@ -4,6 +4,9 @@ use crate::graph::{NodeKind, NodeRef};
 
 pub(super) const PACKAGE: &str = "tensorflow";
 
+/// The op whose output the caller feeds.
+pub(crate) const INPUT_OP: &str = "Placeholder";
+
 /// The ops whose output is a variable's own memory.
 pub(super) const VARIABLE_OPS: [&str; 2] = ["ReadVariableOp", "VariableV2"];
 
@@ -41,6 +44,11 @@ pub(crate) fn is_op_gradient_scope(scope: &str) -> bool {
 /// Whether an op is an optimizer's update, such as `ApplyAdam` or `ResourceSparseApplyMomentum`.
 pub(crate) fn is_optimizer_op(op: &str) -> bool {
     op.trim_start_matches("Resource").trim_start_matches("Sparse").starts_with("Apply")
+}
+
+/// Whether an op runs the function in its attribute `f` exactly once.
+pub(crate) fn is_plain_call(op: &str) -> bool {
+    matches!(op, "PartitionedCall" | "StatefulPartitionedCall")
 }
 
 /// Whether an op's output goes back to the start of a `while` loop.

@@ -1,10 +1,10 @@
 //! Decompresses gzip and zstd while a file is read.
 
 use super::{Cause, Input, limits};
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 /// A `.gz` file that a server compressed again has two layers; more than a few is a file that unpacks to itself.
 const MAX_LAYERS: usize = 4;
@@ -40,12 +40,48 @@ fn detect_codec(input: &mut Input<'_>) -> io::Result<Option<Codec>> {
 fn remove_layers(mut input: Input<'_>) -> Result<Input<'_>, Cause> {
     for _ in 0..=MAX_LAYERS {
         input = match detect_codec(&mut input)? {
-            Some(Codec::Gzip) => Input::new(MultiGzDecoder::new(input)),
+            Some(Codec::Gzip) => Input::new(GzipMembers { member: Some(GzDecoder::new(input)) }),
             Some(Codec::Zstd) => Input::new(ZstdFrames { input, decoder: FrameDecoder::new(), is_truncated: false }),
             None => return Ok(input),
         };
     }
     Err(Cause::Limit(format!("it has more than {MAX_LAYERS} layers of compression")))
+}
+
+/// Decodes any number of gzip members. Unlike flate2's reader of many members, it accepts the zeros with which `dd`
+/// and some stores pad a file to whole blocks.
+struct GzipMembers<'a> {
+    /// This is `None` after the last member.
+    member: Option<GzDecoder<Input<'a>>>,
+}
+
+impl Read for GzipMembers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.member {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            skip_zeros(member.get_mut())?;
+            let is_last = member.get_mut().peek(1)?.is_empty();
+            if let Some(finished) = self.member.take()
+                && !is_last
+            {
+                self.member = Some(GzDecoder::new(finished.into_inner()));
+            }
+        }
+        Ok(0)
+    }
+}
+
+fn skip_zeros(input: &mut Input<'_>) -> io::Result<()> {
+    loop {
+        let zeros = input.fill_buf()?.iter().take_while(|byte| **byte == 0).count();
+        if zeros == 0 {
+            return Ok(());
+        }
+        input.consume(zeros);
+    }
 }
 
 /// Decodes any number of zstd frames. ruzstd stops after one, and parallel compressors write many.

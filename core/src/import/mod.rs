@@ -9,6 +9,7 @@ mod error;
 mod highwater;
 mod importer;
 mod input;
+mod jax_memory;
 mod join;
 mod joined_workloads;
 mod json;
@@ -22,6 +23,7 @@ mod protobuf;
 mod pytorch;
 mod rank;
 mod skipped;
+mod snapshot_page;
 mod tensorflow;
 mod traces;
 mod unsupported;
@@ -45,6 +47,8 @@ use std::io::Read;
 const IMPORTERS: &[&dyn Importer] = &[
     &pytorch::SnapshotImporter,
     &highwater::HighwaterImporter,
+    &snapshot_page::SnapshotPageImporter,
+    &jax_memory::JaxMemoryImporter,
     &xla::XplaneImporter,
     &xla::HloImporter,
     &tensorflow::BinaryImporter,
@@ -101,6 +105,9 @@ impl<'a> OpenedFile<'a> {
         let head = input.head()?;
         if head.is_empty() {
             return Err(Cause::Empty);
+        }
+        if let Some(description) = unsupported::describe_lookalike(head) {
+            return Err(Cause::Unsupported(description.to_owned()));
         }
         for &importer in IMPORTERS {
             if let Some(format) = importer.detect(head) {

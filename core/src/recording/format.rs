@@ -37,6 +37,10 @@ pub enum Format {
     Hlo,
     /// What ONNX Runtime's profiler writes.
     OnnxruntimeProfile,
+    /// TensorFlow's `saved_model.pb`.
+    TensorflowSavedModel,
+    /// What `jax.profiler.save_device_memory_profile` writes.
+    JaxMemoryProfile,
 }
 
 impl Format {
@@ -47,8 +51,9 @@ impl Format {
             Self::TensorflowRunMetadata
             | Self::TensorflowStepStats
             | Self::TensorflowCostGraph
-            | Self::TensorflowGraph => Some(Framework::Tensorflow),
-            Self::Xplane | Self::Hlo => Some(Framework::Xla),
+            | Self::TensorflowGraph
+            | Self::TensorflowSavedModel => Some(Framework::Tensorflow),
+            Self::Xplane | Self::Hlo | Self::JaxMemoryProfile => Some(Framework::Xla),
             Self::Onnx | Self::OnnxruntimeProfile => Some(Framework::Onnx),
             _ => None,
         }
@@ -74,6 +79,8 @@ impl fmt::Display for Format {
             Self::TensorflowStepStats => "TensorFlow StepStats",
             Self::TensorflowCostGraph => "TensorFlow CostGraphDef",
             Self::TensorflowGraph => "TensorFlow GraphDef",
+            Self::TensorflowSavedModel => "TensorFlow SavedModel",
+            Self::JaxMemoryProfile => "JAX device memory profile",
             Self::PytorchSnapshot => "PyTorch memory snapshot",
             Self::Onnx => "ONNX model",
             Self::Kineto => "PyTorch profile",

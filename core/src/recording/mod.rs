@@ -68,7 +68,7 @@ pub(crate) struct TensorCounts {
 }
 
 /// What one run of a model would cost, from its shapes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct ModelCosts {
     pub(crate) macs: Option<u64>,
     pub(crate) parameter_bytes: Option<u64>,
@@ -218,6 +218,17 @@ impl Recording {
 
     pub(crate) fn is_from_pytorch(&self) -> bool {
         self.framework == Some(Framework::Pytorch)
+    }
+
+    /// Whether the memory is a list of the arrays that JAX held at one moment, which says nothing about the peak.
+    pub(crate) fn is_list_of_live_arrays(&self) -> bool {
+        self.framework == Some(Framework::Xla)
+            && self.warnings().iter().any(|warning| warning.is(WarningKind::NoHistory))
+    }
+
+    /// The costs of a model whose shapes were inferred. Of a TensorFlow model, only the weights are known.
+    pub(crate) fn inferred_costs(&self) -> Option<ModelCosts> {
+        if self.framework == Some(Framework::Tensorflow) { None } else { self.model_costs }
     }
 
     /// When the last span ends, or 0 if there is none. This reads every span.

@@ -74,6 +74,7 @@ warning_kinds! {
     NoAllocatorTotals = "no-allocator-totals", Incomplete;
     UnrecordedAllocations = "unrecorded-allocations", Incomplete;
     NoBufferAssignment = "no-buffer-assignment", Incomplete;
+    CompiledCode = "compiled-code", Info;
     HostBuffers = "host-buffers", Info;
 
     // Graphs and models.
@@ -81,6 +82,8 @@ warning_kinds! {
     UnknownShape = "unknown-shape", Incomplete;
     MissingDim = "missing-dim", Incomplete;
     UnusedDim = "unused-dim", Info;
+    NoSignature = "no-signature", Incomplete;
+    OtherSignatures = "other-signatures", Info;
     MissingNode = "missing-node", Incomplete;
     NodeNotInGraph = "node-not-in-graph", Incomplete;
 

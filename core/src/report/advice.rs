@@ -88,6 +88,8 @@ impl AdviceContext {
             "To check for leaks, let the program run three or more steps."
         } else if self.framework == Some(Framework::Pytorch) && !self.has_memory_events {
             "To check for leaks, call torch.cuda.memory._record_memory_history() before four or more steps."
+        } else if self.framework == Some(Framework::Xla) && !self.has_memory_events && !self.has_graph {
+            "To check for leaks, save a second profile some steps later, and compare the two with `highwater diff`."
         } else {
             "To check for leaks, record the memory of four or more steps."
         }

@@ -20,7 +20,7 @@ pub struct Memory {
     pub allocated_basis: Option<Basis>,
     /// How the reserved bytes are known.
     pub reserved_basis: Option<Basis>,
-    /// Each quantity's own maximum, memory older than the recording included.
+    /// Each quantity's own maximum, memory older than the recording included. JAX's memory profile tells none.
     pub peak: Bytes,
     /// The device's size.
     pub device_bytes: Option<u64>,
@@ -69,7 +69,11 @@ impl Memory {
             basis: memory.requested_basis.or(memory.allocated_basis).unwrap_or_default(),
             allocated_basis: memory.allocated_basis,
             reserved_basis: memory.reserved_basis,
-            peak: Bytes::known(peak.level, memory),
+            peak: if device.recording.is_list_of_live_arrays() {
+                Bytes::default()
+            } else {
+                Bytes::known(peak.level, memory)
+            },
             device_bytes: options.device_bytes.or(memory.size_bytes),
             outside_bytes: memory.outside_bytes,
             peak_at: Moment::after(peak.moment, memory),
@@ -83,6 +87,15 @@ impl Memory {
             leaks,
             steps: steps.map(|steps| StepsFound { count: steps.events.len() as u64, source: steps.source }),
         }
+    }
+
+    pub(crate) fn has_peak(&self) -> bool {
+        self.peak.in_use().is_some()
+    }
+
+    /// The peak or, if that is unknown, what is live at the one moment that is known.
+    pub(crate) fn most_bytes_seen(&self) -> u64 {
+        self.peak.in_use().unwrap_or(self.live_at_peak.bytes)
     }
 }
 

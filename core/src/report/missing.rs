@@ -65,7 +65,7 @@ impl MissingKind {
     fn is_missing_from(self, recording: &Recording, devices: &[Memory], time: &Time) -> bool {
         let has_memory = !devices.is_empty();
         // A model that was never run has its memory worked out from its shapes.
-        let is_model = recording.model_costs.is_some();
+        let is_model = recording.inferred_costs().is_some();
         match self {
             Self::Memory => (!has_memory && !is_model) || has_only_host_memory(devices, time),
             Self::SourceLines => has_memory && recording.is_from_pytorch() && recording.stacks.node_rows().is_empty(),

@@ -36,8 +36,10 @@ pub(crate) use rank_waits::RankSeries;
 use crate::analysis::time::{calls::TimedCalls, roofline};
 use crate::analysis::{self, Analysis, AnalysisCache};
 use crate::frameworks::pytorch::CPU_DEVICE;
+use crate::frameworks::tensorflow;
+use crate::graph::Graph;
 use crate::recording::tuning::Tuning;
-use crate::recording::{ModelCosts, Workload};
+use crate::recording::{Framework, ModelCosts, Workload};
 use crate::units::format_bytes;
 use crate::{Format, Recording, Warning, WarningKind};
 use serde::{Deserialize, Serialize};
@@ -151,7 +153,7 @@ impl Report {
         let last_to_first = self.memory.iter().enumerate().rev();
         let urgency = |memory: &Memory| {
             let ran_out = memory.fatal_failure().is_some();
-            (ran_out, !self.is_host_of_gpu(memory), self.sampled_steps(memory), memory.peak.in_use())
+            (ran_out, !self.is_host_of_gpu(memory), self.sampled_steps(memory), memory.most_bytes_seen())
         };
         let (position, _) = last_to_first.max_by_key(|(_, memory)| urgency(memory))?;
         Some(position)
@@ -259,7 +261,9 @@ impl GraphSize {
 /// be far too low.
 fn total_of_nodes(recording: &Recording, amount: fn(&Workload) -> Option<u64>) -> Option<u64> {
     let is_incomplete = |costs: ModelCosts| costs.macs.is_none() || costs.peak_activation_bytes.is_none();
-    if recording.model_costs.is_some_and(is_incomplete) && !recording.has_run() {
+    if (recording.inferred_costs().is_some_and(is_incomplete) || hides_work_in_functions(recording))
+        && !recording.has_run()
+    {
         return None;
     }
     let mut total: u64 = 0;
@@ -271,4 +275,10 @@ fn total_of_nodes(recording: &Recording, amount: fn(&Workload) -> Option<u64>) -
         total = total.saturating_add(amount(workload).unwrap_or(0));
     }
     if total > 0 { Some(total) } else { None }
+}
+
+/// Whether a TensorFlow graph has a loop, a branch or a call whose own nodes are not in it.
+fn hides_work_in_functions(recording: &Recording) -> bool {
+    let mut ops = recording.graph().into_iter().flat_map(Graph::iter_ops);
+    recording.framework == Some(Framework::Tensorflow) && ops.any(|(_, node)| tensorflow::runs_function(node.op))
 }

@@ -64,7 +64,13 @@ pub fn summary(diff: &Diff, format_device: impl Fn(&str) -> String) -> Vec<Strin
         let change = describe_change(Unit::Bytes, old_bytes, new_bytes);
         let basis =
             if old.basis == new.basis { new.basis.to_string() } else { format!("{} and {}", old.basis, new.basis) };
-        sentences.push(format!("Peak on {device}: {change}, {basis}"));
+        let figure = match (old.is_one_moment(), new.is_one_moment()) {
+            (false, false) => "Peak",
+            (true, true) => "Live",
+            (true, false) => "Old moment against new peak",
+            (false, true) => "Old peak against new moment",
+        };
+        sentences.push(format!("{figure} on {device}: {change}, {basis}"));
     }
     if let (Some(old_bytes), Some(new_bytes)) = (old.peak.reserved_bytes, new.peak.reserved_bytes) {
         sentences.push(format!("Reserved: {}", describe_change(Unit::Bytes, old_bytes, new_bytes)));
@@ -130,18 +136,22 @@ pub struct ChangeTable {
 
 /// The tables that have a change, each with at most `max_rows` rows.
 pub fn tables(diff: &Diff, max_rows: usize) -> Vec<ChangeTable> {
+    let bytes_heading = if diff.old.is_one_moment() || diff.new.is_one_moment() { "Live" } else { "At the peak" };
+    let table =
+        |name_heading, changes, shorten| change_table([name_heading, bytes_heading], changes, max_rows, shorten);
     let mut tables = vec![
-        change_table("Role", &diff.roles, max_rows, |name| name),
+        table("Role", &diff.roles, |name| name),
         category_table(&diff.categories),
-        change_table("Line", &diff.lines, max_rows, short_path),
-        change_table("Module", &diff.modules, max_rows, |name| name),
-        change_table("Op", &diff.ops, max_rows, |name| name),
+        table("Line", &diff.lines, short_path),
+        table("Module", &diff.modules, |name| name),
+        table("Op", &diff.ops, |name| name),
     ];
     tables.retain(|changes| changes.table.rows.len() + changes.hidden_rows > 0);
     tables
 }
 
-fn change_table(name_heading: &str, changes: &[Change], max_rows: usize, shorten: fn(&str) -> &str) -> ChangeTable {
+fn change_table(headings: [&str; 2], changes: &[Change], max_rows: usize, shorten: fn(&str) -> &str) -> ChangeTable {
+    let [name_heading, bytes_heading] = headings;
     let rows = changes.iter().take(max_rows).map(|change| {
         let short_name = change.name.as_deref().map_or("(none)", shorten);
         let cells = [
@@ -155,7 +165,7 @@ fn change_table(name_heading: &str, changes: &[Change], max_rows: usize, shorten
     });
     let title = format!("Changes by {}", name_heading.to_lowercase());
     ChangeTable {
-        table: Table::new(title, [name_heading, "At the peak", "Allocations", "Time", "Calls"], rows),
+        table: Table::new(title, [name_heading, bytes_heading, "Allocations", "Time", "Calls"], rows),
         hidden_rows: changes.len().saturating_sub(max_rows),
     }
 }

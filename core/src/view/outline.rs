@@ -93,7 +93,7 @@ impl DeviceOutline {
         let has_clock = memory.end.events > 0 && memory.end.time_ns.is_some_and(|end_ns| end_ns > 0);
         Self {
             name: memory.device.clone(),
-            peak_bytes: memory.peak.in_use().unwrap_or(0),
+            peak_bytes: memory.most_bytes_seen(),
             events: memory.end.events,
             peak_at: memory.peak_at.events,
             last_oom_at: memory.ooms.last().map(|oom| oom.events),

@@ -68,7 +68,7 @@ impl Overview {
             title: title(report),
             verdict: report.dry_run.as_ref().map(dry_run::verdict),
             findings: statements::findings(report),
-            facts: facts(report),
+            facts: facts(recording, report),
             tables: run_tables(recording, report, options.medium),
             warnings: warnings.map(|warning| statements::warning(report, warning)).collect(),
             missing: report.missing.iter().map(|missing| missing.message.clone()).collect(),
@@ -76,7 +76,9 @@ impl Overview {
         };
         if let (Some(device), Some(memory)) = (options.device, memory) {
             overview.add_problems(memory, device, options.medium);
-            overview.peak = Some(PeakSummary::of(memory));
+            if memory.has_peak() {
+                overview.peak = Some(PeakSummary::of(memory));
+            }
             match options.medium {
                 Medium::Terminal { grouping, rows } => {
                     overview.add_one_table_of_holders(memory, grouping, rows.unwrap_or(TERMINAL_HOLDER_ROWS));
@@ -138,7 +140,7 @@ impl Overview {
     fn add_one_table_of_holders(&mut self, memory: &Memory, grouping: Grouping, rows: usize) {
         let (when, live) = match (memory.at, &memory.live_at) {
             (Some(moment), Some(live)) => (sentences::moment(memory, moment), live),
-            _ => ("at the peak".to_owned(), &memory.live_at_peak),
+            _ => (peak::when(memory), &memory.live_at_peak),
         };
         if grouping == Grouping::Module {
             self.holders.extend(holders::module_groups(live, &when, rows));
@@ -153,6 +155,7 @@ impl Overview {
 
     fn add_every_table_of_holders(&mut self, memory: &Memory, device: usize) {
         let live = &memory.live_at_peak;
+        let when = peak::when(memory);
         let mut groupings = vec![Grouping::Line];
         if live.roles.iter().any(|role| role.role != Role::Unknown) {
             groupings.push(Grouping::Role);
@@ -161,9 +164,8 @@ impl Overview {
             groupings.push(Grouping::Module);
         }
         for grouping in groupings {
-            let rolled_up =
-                holders::module_groups(live, "at the peak", PAGE_ROWS).filter(|_| grouping == Grouping::Module);
-            let mut holders = rolled_up.unwrap_or_else(|| holders::breakdown(live, "at the peak", grouping, PAGE_ROWS));
+            let rolled_up = holders::module_groups(live, &when, PAGE_ROWS).filter(|_| grouping == Grouping::Module);
+            let mut holders = rolled_up.unwrap_or_else(|| holders::breakdown(live, &when, grouping, PAGE_ROWS));
             let at_peak = Target::moment(Tab::Memory, device, memory.peak_at.events);
             holders.link_all_parts_to(Target { by: Some(grouping), ..at_peak });
             self.holders.push(holders);
@@ -189,7 +191,7 @@ fn title(report: &Report) -> String {
 }
 
 /// A new sentence about the run as a whole is one more line here.
-fn facts(report: &Report) -> Vec<Statement> {
+fn facts(recording: &Recording, report: &Report) -> Vec<Statement> {
     let mut facts = Vec::new();
     let mut add = |sentence: Option<String>, link_label: &str, target: Target| {
         if let Some(text) = sentence {
@@ -202,6 +204,7 @@ fn facts(report: &Report) -> Vec<Statement> {
     add(sentences::coverage(report), "Memory", Target::tab(Tab::Memory));
     add(sentences::outside_memory(report), "Memory", Target::tab(Tab::Memory));
     add(sentences::model_costs(report), "Cost graph", Target::tab(Tab::Graph));
+    add(sentences::declared_inputs(recording), "Cost graph", Target::tab(Tab::Graph));
     add(time_sentences::step_time(report), "Time", Target::tab(Tab::Time));
     for device in &report.time.devices {
         add(Some(time_sentences::device_time(&report.time, device)), "Time", Target::tab(Tab::Time));

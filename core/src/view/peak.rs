@@ -47,6 +47,14 @@ impl PeakSummary {
     }
 }
 
+/// A phrase that says which moment `live_at_peak` is of. Without a peak, no title above it names the device.
+pub(super) fn when(memory: &Memory) -> String {
+    if memory.has_peak() {
+        return "at the peak".to_owned();
+    }
+    format!("on {} {}", memory.device, sentences::moment(memory, memory.peak_at))
+}
+
 /// The peak of each phase, in one line. Of many phases it lists the highest. Returns `None` if there are none.
 pub(super) fn phase_peaks(memory: &Memory) -> Option<String> {
     if memory.phases.is_empty() {
@@ -89,12 +97,12 @@ pub(super) fn other_peaks(report: &Report, shown_device: usize) -> Option<String
     if others.is_empty() {
         return None;
     }
-    others.sort_by_key(|memory| Reverse((memory.fatal_failure().is_some(), memory.peak.in_use())));
+    others.sort_by_key(|memory| Reverse((memory.fatal_failure().is_some(), memory.most_bytes_seen())));
 
     let mut peaks = Vec::new();
     for memory in others.iter().take(MAX_OTHER_DEVICES) {
         let failure = if memory.fatal_failure().is_none() { "" } else { " (ran out)" };
-        peaks.push(format!("{} {}{failure}", memory.device, format_bytes(memory.peak.in_use().unwrap_or(0))));
+        peaks.push(format!("{} {}{failure}", memory.device, format_bytes(memory.most_bytes_seen())));
     }
     if others.len() > MAX_OTHER_DEVICES {
         peaks.push(format!("{} more", others.len() - MAX_OTHER_DEVICES));

@@ -1,8 +1,13 @@
 //! A report's facts in sentences. Each function returns `None` if the recording does not tell its fact.
 
+use crate::Recording;
+use crate::frameworks::tensorflow;
+use crate::graph::Output;
 use crate::report::{Memory, MemoryCoverage, Moment, Report};
 use crate::tune::Tuning;
 use crate::units::{format_bytes, format_count, format_ns, format_plural};
+
+const MAX_INPUTS: usize = 4;
 
 pub(super) fn coverage(report: &Report) -> Option<String> {
     let coverage = report.coverage.as_ref()?;
@@ -55,6 +60,27 @@ pub(super) fn model_costs(report: &Report) -> Option<String> {
         sentences.push(format!("Its activations need at least {}.", format_bytes(bytes)));
     }
     if sentences.is_empty() { None } else { Some(sentences.join(" ")) }
+}
+
+/// The inputs of a saved or frozen TensorFlow model.
+pub(super) fn declared_inputs(recording: &Recording) -> Option<String> {
+    recording.model_costs?;
+    let mut inputs = Vec::new();
+    for (_, node) in recording.graph()?.iter_ops().filter(|(_, node)| node.op == tensorflow::INPUT_OP) {
+        inputs.push(match node.outputs {
+            [Output { dtype: Some(dtype), shape: Some(shape) }] => format!("{} ({dtype} {shape})", node.name),
+            _ => node.name.to_owned(),
+        });
+    }
+    if inputs.len() > MAX_INPUTS {
+        let others = inputs.split_off(MAX_INPUTS);
+        inputs.push(format!("{} more", others.len()));
+    }
+    match &inputs[..] {
+        [] => None,
+        [only] => Some(format!("Its input is {only}.")),
+        [others @ .., last] => Some(format!("Its inputs are {} and {last}.", others.join(", "))),
+    }
 }
 
 pub(super) fn tuning(report: &Report) -> Option<String> {

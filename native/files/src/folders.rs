@@ -102,7 +102,9 @@ impl FolderContents {
 
     /// Names the files that were meant to be recordings. Logs, checkpoints and the like are skipped in silence.
     fn report_damaged_recordings(&self, observer: &dyn Observer) {
-        let patterns: HashSet<String> = self.recordings.iter().map(|found| name_pattern(&found.path)).collect();
+        // A saved model has other .pb files beside it, such as its fingerprint.
+        let recordings = self.recordings.iter().filter(|found| found.format != Format::TensorflowSavedModel);
+        let patterns: HashSet<String> = recordings.map(|found| name_pattern(&found.path)).collect();
         for file in &self.other_files {
             if patterns.contains(&name_pattern(&file.path)) || is_lfs_pointer(&file.path) {
                 report_skipped(&file.reason, observer);

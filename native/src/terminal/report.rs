@@ -50,7 +50,8 @@ pub(crate) fn report(
     }
     if let Some(peaks) = &overview.other_peaks {
         screen.line("");
-        screen.paragraph("Other peaks: ", &format!("{peaks}. --device shows one in full."));
+        let label = if overview.peak.is_some() { "Other peaks: " } else { "Other devices: " };
+        screen.paragraph(label, &format!("{peaks}. --device shows one in full."));
     }
 
     screen.paragraphs("", overview.facts.into_iter().map(|fact| fact.text));

@@ -59,6 +59,9 @@ impl Snapshot {
         let mut devices = BTreeMap::<u64, SnapshotDevice>::new();
         for segment in folded.take_list(sections.segments, "\"segments\"")? {
             let segment = folded.take_dict(segment, "a segment")?;
+            if !matches!(folded.get(&segment, "segments"), SnapshotValue::None) {
+                return Err(Cause::Unsupported("a list of memory snapshots (pickle each in a file of its own)".into()));
+            }
             let index = folded.get_u64(&segment, "device").unwrap_or(0);
             devices.entry(index).or_default().segments.push(read_segment(folded, &segment)?);
         }

@@ -14,6 +14,7 @@ pub(super) fn message_name(format: Format) -> &'static str {
         Format::TensorflowStepStats => ".tensorflow.StepStats",
         Format::TensorflowCostGraph => ".tensorflow.CostGraphDef",
         Format::TensorflowGraph => ".tensorflow.GraphDef",
+        Format::TensorflowSavedModel => ".tensorflow.SavedModel",
         _ => ".tensorflow.RunMetadata",
     }
 }
@@ -21,7 +22,9 @@ pub(super) fn message_name(format: Format) -> &'static str {
 pub(super) fn detect_binary(head: &[u8]) -> Option<Format> {
     let message = Probe::of_head(head);
     let conforms = |format| message.conforms_to(message_name(format));
-    if is_run_metadata(message) && conforms(Format::TensorflowRunMetadata) {
+    if is_saved_model(head) && conforms(Format::TensorflowSavedModel) {
+        Some(Format::TensorflowSavedModel)
+    } else if is_run_metadata(message) && conforms(Format::TensorflowRunMetadata) {
         Some(Format::TensorflowRunMetadata)
     } else if is_step_stats(message) && conforms(Format::TensorflowStepStats) {
         Some(Format::TensorflowStepStats)
@@ -83,6 +86,9 @@ fn has_name(message: Probe) -> bool {
 }
 
 pub(super) fn detect_text(head: &[u8]) -> Option<Format> {
+    if head.starts_with(b"saved_model_schema_version") {
+        return Some(Format::TensorflowSavedModel);
+    }
     match Text::first_name(head)?.as_slice() {
         b"step_stats" | b"cost_graph" | b"partition_graphs" | b"function_graphs" => Some(Format::TensorflowRunMetadata),
         b"dev_stats" => Some(Format::TensorflowStepStats),
@@ -102,17 +108,21 @@ fn first_text_node(head: &[u8]) -> Option<NodeDef> {
     }
 }
 
-/// Whether a file is a `SavedModel` or a `MetaGraphDef`, which users often take for a graph.
-pub(in crate::import) fn is_saved_model(head: &[u8]) -> bool {
-    let message = Probe::of_head(head);
-    is_meta_graph(message)
-        || (head.starts_with(&SAVED_MODEL_START) && message.all(fields::saved_model::META_GRAPHS).any(is_meta_graph))
-        || head.starts_with(b"meta_info_def")
-        || head.starts_with(b"saved_model_schema_version")
+fn is_saved_model(head: &[u8]) -> bool {
+    head.starts_with(&SAVED_MODEL_START)
+        && Probe::of_head(head)
+            .all(fields::saved_model::META_GRAPHS)
+            .any(|meta_graph| lists_its_ops(meta_graph) || meta_graph.all(fields::meta_graph::GRAPH).any(is_graph))
+}
+
+/// Whether a file is a `MetaGraphDef` on its own, such as a checkpoint's `.meta`, which users often take for a graph.
+pub(in crate::import) fn is_meta_graph_file(head: &[u8]) -> bool {
+    lists_its_ops(Probe::of_head(head)) || head.starts_with(b"meta_info_def")
 }
 
 /// A meta graph begins with a list of the ops that it uses.
-fn is_meta_graph(graph: Probe) -> bool {
-    let op_lists = graph.all(fields::meta_graph::META_INFO).flat_map(|info| info.all(fields::meta_info::OP_LIST));
+fn lists_its_ops(meta_graph: Probe) -> bool {
+    let infos = meta_graph.all(fields::meta_graph::META_INFO);
+    let op_lists = infos.flat_map(|info| info.all(fields::meta_info::OP_LIST));
     op_lists.flat_map(|list| list.all(fields::op_list::OPS)).any(has_name)
 }

@@ -58,6 +58,8 @@ pub(super) mod saved_model {
 
 pub(super) mod meta_graph {
     pub(crate) const META_INFO: u32 = 1;
+    pub(crate) const GRAPH: u32 = 2;
+    pub(crate) const SIGNATURES: u32 = 5;
 }
 
 pub(super) mod meta_info {

@@ -13,12 +13,16 @@ use highwater_proto::tensorflow::{FunctionDef, NodeDef, attr_value::Value};
 /// A slot number or a count takes a few bytes in a file, but each output that it implies takes memory here.
 const MAX_OUTPUTS: usize = 1 << 22;
 
+/// A graph's functions, by name.
+pub(super) type Library = HashMap<String, FunctionDef>;
+
 /// The part of a graph that runs on one device, or a whole graph that was not partitioned.
 #[derive(Default)]
 pub(super) struct Partition {
     pub(super) nodes: Vec<UnlinkedNode>,
     /// The outputs of the graph's own functions, which nodes may use as ops.
     pub(super) function_outputs: HashMap<String, Vec<Output>>,
+    budget: OutputBudget,
 }
 
 /// A node whose inputs are still names.
@@ -32,34 +36,51 @@ pub(super) struct UnlinkedNode {
 impl Partition {
     pub(super) fn read(message: &mut dyn Fields) -> Result<Self, Cause> {
         let mut partition = Self::default();
-        let mut budget = OutputBudget::default();
-        while let Some(number) = message.next()? {
-            match number {
-                fields::graph::NODES => {
-                    let unlinked = UnlinkedNode::new(message.decode()?)?;
-                    budget.spend(unlinked.node.outputs.len())?;
-                    partition.nodes.push(unlinked);
-                    limits::check_nodes(partition.nodes.len())?;
-                }
-                fields::graph::LIBRARY => {
-                    message.enter()?;
-                    message.each(fields::library::FUNCTIONS, |function| {
-                        partition.declare_function(function.decode()?);
-                        Ok(())
-                    })?;
-                }
-                _ => message.skip()?,
-            }
-        }
+        let library = read_graph(message, |node| partition.add_node(node))?;
+        partition.declare_functions(&library);
         Ok(partition)
     }
 
-    fn declare_function(&mut self, function: FunctionDef) {
-        let signature = function.signature.unwrap_or_default();
-        let dtypes = signature.output_arg.iter().map(|output| DataType::from_tensorflow(output.r#type));
-        let outputs = dtypes.map(|dtype| Output { dtype, shape: None }).collect();
-        self.function_outputs.insert(signature.name, outputs);
+    pub(super) fn add_node(&mut self, node: NodeDef) -> Result<(), Cause> {
+        let unlinked = UnlinkedNode::new(node)?;
+        self.budget.spend(unlinked.node.outputs.len())?;
+        self.nodes.push(unlinked);
+        limits::check_nodes(self.nodes.len())
     }
+
+    pub(super) fn declare_functions(&mut self, library: &Library) {
+        for (name, function) in library {
+            let arguments = function.signature.iter().flat_map(|signature| &signature.output_arg);
+            let outputs =
+                arguments.map(|output| Output { dtype: DataType::from_tensorflow(output.r#type), shape: None });
+            self.function_outputs.insert(name.clone(), outputs.collect());
+        }
+    }
+}
+
+/// Hands each node of a `GraphDef` to `visit`, and returns the graph's functions.
+pub(super) fn read_graph(
+    message: &mut dyn Fields,
+    mut visit: impl FnMut(NodeDef) -> Result<(), Cause>,
+) -> Result<Library, Cause> {
+    let mut library = Library::new();
+    while let Some(number) = message.next()? {
+        match number {
+            fields::graph::NODES => visit(message.decode()?)?,
+            fields::graph::LIBRARY => {
+                message.enter()?;
+                message.each(fields::library::FUNCTIONS, |function| {
+                    let function: FunctionDef = function.decode()?;
+                    if let Some(signature) = &function.signature {
+                        library.insert(signature.name.clone(), function);
+                    }
+                    Ok(())
+                })?;
+            }
+            _ => message.skip()?,
+        }
+    }
+    Ok(library)
 }
 
 impl UnlinkedNode {

@@ -1,4 +1,4 @@
-//! TensorFlow's `RunMetadata`, and its three parts on their own: step stats, a cost graph and a graph.
+//! TensorFlow's `RunMetadata`, its three parts on their own (step stats, a cost graph and a graph), and saved models.
 
 mod cost_graph;
 mod detect;
@@ -6,16 +6,19 @@ mod fields;
 mod function_calls;
 mod graph;
 mod graph_file;
+mod inlining;
 mod linker;
 mod memory;
 mod older_memory;
 mod records;
+mod saved_model;
 mod signatures;
 mod step_nodes;
 mod step_stats;
 mod step_timeline;
+mod weights;
 
-pub(super) use detect::is_saved_model;
+pub(super) use detect::is_meta_graph_file;
 pub(crate) use graph_file::GraphFile;
 
 use super::error::Fault;
@@ -23,13 +26,14 @@ use super::protobuf::{Fields, Text, Wire};
 use super::{Cause, Importer, Input, Options, limits};
 use crate::cost::work::{self, NodeOutputs};
 use crate::graph::{Graph, Node};
-use crate::recording::{Format, Recording, WarningKind, Warnings};
+use crate::recording::{Format, ModelCosts, Recording, WarningKind, Warnings};
 use crate::strings::Strings;
 use crate::tensor::Shape;
 use detect::{detect_binary, detect_text, message_name};
 use graph::Partition;
 use highwater_proto::tensorflow::{TensorShapeProto, cost_graph_def};
 use step_stats::StepStats;
+use weights::Weights;
 
 const NS_PER_US: u64 = 1_000;
 
@@ -69,7 +73,8 @@ fn read_message(format: Format, message: &mut dyn Fields) -> Result<Recording, F
     let result = match format {
         Format::TensorflowStepStats => parts.step_stats.read(message, &mut recording.strings),
         Format::TensorflowCostGraph => parts.read_cost_graph(message),
-        Format::TensorflowGraph => parts.read_partition(message),
+        Format::TensorflowGraph => parts.read_whole_graph(message),
+        Format::TensorflowSavedModel => parts.read_saved_model(message, &mut recording.warnings),
         _ => parts.read_run_metadata(message, &mut recording.strings),
     };
     result.map_err(|cause| cause.at(message.place()))?;
@@ -85,6 +90,8 @@ struct RunParts {
     partitions: Vec<Partition>,
     /// TensorFlow 2 puts a traced function's graphs here instead.
     function_partitions: Vec<Partition>,
+    /// It is known only for a saved model and a frozen graph.
+    weight_bytes: Option<u64>,
 }
 
 impl RunParts {
@@ -126,6 +133,29 @@ impl RunParts {
         Ok(())
     }
 
+    fn read_whole_graph(&mut self, message: &mut dyn Fields) -> Result<(), Cause> {
+        let mut partition = Partition::default();
+        let mut weights = Weights::default();
+        let library = graph::read_graph(message, |node| {
+            weights.add_node(&node);
+            partition.add_node(node)
+        })?;
+        partition.declare_functions(&library);
+        self.partitions.push(partition);
+        // Nothing in such a graph tells the model's variables from an optimizer's, or weights from initial values.
+        if !weights.has_variables() {
+            self.weight_bytes = weights.total_bytes(&library);
+        }
+        Ok(())
+    }
+
+    fn read_saved_model(&mut self, message: &mut dyn Fields, warnings: &mut Warnings) -> Result<(), Cause> {
+        let model = saved_model::read(message, warnings)?;
+        self.partitions.push(model.graph);
+        self.weight_bytes = model.weight_bytes;
+        Ok(())
+    }
+
     fn read_function_graphs(&mut self, message: &mut dyn Fields) -> Result<(), Cause> {
         message.each(fields::function_graphs::PARTITION_GRAPHS, |graph| {
             graph.enter()?;
@@ -141,11 +171,7 @@ impl RunParts {
         if !has_runs {
             recording.has_every_execution = false;
             recording.executions = cost_graph::executions(&self.cost_nodes, &nodes);
-            recording.warnings.add(WarningKind::NoStepStats, || {
-                "This file has no step stats, so there is no memory peak. Run with \
-                 RunOptions(trace_level=FULL_TRACE, output_partition_graphs=True) and save the RunMetadata."
-                    .into()
-            });
+            warn_of_missing_step_stats(recording);
         } else {
             step_nodes::match_runs(&mut self.step_stats, &mut nodes, recording)?;
             recording.memory = memory::histories(&self.step_stats, &recording.strings, &mut recording.warnings)?;
@@ -157,6 +183,9 @@ impl RunParts {
         }
         let has_ops = graph.iter_ops().next().is_some();
         recording.set_graph(if has_ops { Some(graph) } else { None });
+        if let Some(bytes) = self.weight_bytes.filter(|bytes| *bytes > 0) {
+            recording.model_costs = Some(ModelCosts { weight_bytes: Some(bytes), ..ModelCosts::default() });
+        }
         Ok(())
     }
 
@@ -176,6 +205,18 @@ impl RunParts {
         let linked = linker::link(vec![partition], &mut Warnings::default())?;
         Ok(linked.nodes)
     }
+}
+
+fn warn_of_missing_step_stats(recording: &mut Recording) {
+    // A saved model is not expected to have any, and is seldom run in a session.
+    if recording.format == Format::TensorflowSavedModel {
+        return;
+    }
+    recording.warnings.add(WarningKind::NoStepStats, || {
+        "This file has no step stats, so there is no memory peak. Run with \
+         RunOptions(trace_level=FULL_TRACE, output_partition_graphs=True) and save the RunMetadata."
+            .into()
+    });
 }
 
 /// The shapes of a run's inputs are those that their producers last gave, since a loop may change them.
