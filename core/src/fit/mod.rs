@@ -91,8 +91,8 @@ pub enum FitError {
     NoCapacity,
     /// The recording shows one moment, at which the program would fit. That says nothing of its peak.
     #[error(
-        "cannot tell whether the program fits, because this file shows only one moment and so no peak. Call \
-         torch.cuda.memory._record_memory_history() before the work, or use highwater record"
+        "cannot tell whether the program fits, because this file shows only one moment and so no peak. Use \
+         highwater record or, in PyTorch, call torch.cuda.memory._record_memory_history() before the work"
     )]
     NoHistory,
     /// The recorded part would fit, but the program is known to have needed more than the capacity at another time.

@@ -46,6 +46,11 @@ pub(crate) fn is_optimizer_op(op: &str) -> bool {
     op.trim_start_matches("Resource").trim_start_matches("Sparse").starts_with("Apply")
 }
 
+/// Whether an op stands for other ops: those of a function, or those of a program that was converted from JAX.
+pub(crate) fn hides_its_work(op: &str) -> bool {
+    runs_function(op) || op == "XlaCallModule"
+}
+
 /// Whether an op runs the function in its attribute `f` exactly once.
 pub(crate) fn is_plain_call(op: &str) -> bool {
     matches!(op, "PartitionedCall" | "StatefulPartitionedCall")

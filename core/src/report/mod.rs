@@ -280,5 +280,5 @@ fn total_of_nodes(recording: &Recording, amount: fn(&Workload) -> Option<u64>) -
 /// Whether a TensorFlow graph has a loop, a branch or a call whose own nodes are not in it.
 fn hides_work_in_functions(recording: &Recording) -> bool {
     let mut ops = recording.graph().into_iter().flat_map(Graph::iter_ops);
-    recording.framework == Some(Framework::Tensorflow) && ops.any(|(_, node)| tensorflow::runs_function(node.op))
+    recording.framework == Some(Framework::Tensorflow) && ops.any(|(_, node)| tensorflow::hides_its_work(node.op))
 }

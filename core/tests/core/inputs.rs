@@ -50,7 +50,7 @@ fn compression_changes_nothing() {
         ];
         for packed in forms {
             assert_eq!(report(&packed), report(&sample));
-            assert_says(refusal(&packed[..packed.len() - 50]), "input: ");
+            assert_says(refusal(&packed[..packed.len() - 200]), "input: ");
         }
     }
 }

@@ -32,9 +32,7 @@ impl Importer for JaxMemoryImporter {
         let mut message = Wire::new(input);
         let profile = Profile::read(&mut message, &mut recording.strings).map_err(|cause| cause.at(message.place()))?;
         for (index, expected) in (1..).zip(VALUE_NAMES_AND_UNITS) {
-            // The strings come last.
-            let text = profile.text(index).map_err(|_| Cause::Truncated)?;
-            if &recording.strings[text] != expected {
+            if &recording.strings[profile.text(index)?] != expected {
                 return Err(Cause::Unsupported("a pprof profile, but not of JAX's device memory".into()).into());
             }
         }

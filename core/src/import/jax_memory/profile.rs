@@ -43,7 +43,8 @@ impl Profile {
 
     pub(super) fn text(&self, index: u64) -> Result<Symbol, Cause> {
         let text = usize::try_from(index).ok().and_then(|index| self.texts.get(index));
-        text.copied().ok_or_else(|| missing("string"))
+        // The strings come last, so a file that lacks one has lost its end.
+        text.copied().ok_or(Cause::Truncated)
     }
 
     /// The text of a sample's label, if it has one with this key.
