@@ -69,7 +69,7 @@ pub(super) fn innermost_runs(
 ///
 /// # Safety
 /// If the source is a buffer, it must be at `address` and have those elements.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn load<T: ComputeNumber>(
     source: ViewSource,
     address: u64,

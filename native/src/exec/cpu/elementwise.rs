@@ -24,8 +24,12 @@ struct LoadedRun {
 /// As for [`run`](super::run).
 pub(super) unsafe fn run<T: ComputeNumber>(kernel: &ElementwiseKernel, addresses: BufferAddresses) {
     in_parallel(kernel.output.element_count(), 1, |indices| {
-        // SAFETY: The caller vouches for the addresses, and each thread has its own part of the output.
-        unsafe { compute_part::<T>(kernel, addresses, indices) };
+        // All that is inlined into this closure is compiled once more, for the widest vectors that the CPU has.
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            // SAFETY: The caller vouches for the addresses, and each thread has its own part of the output.
+            || unsafe { compute_part::<T>(kernel, addresses, indices) },
+        );
     });
 }
 
@@ -36,6 +40,7 @@ fn has_direct_runs<T: ComputeNumber>(view: &StridedView, addresses: BufferAddres
 
 /// # Safety
 /// As for [`run`](super::run), and no other thread may be given any of these indices.
+#[inline(always)]
 unsafe fn compute_part<T: ComputeNumber>(
     kernel: &ElementwiseKernel,
     addresses: BufferAddresses,
@@ -78,13 +83,16 @@ unsafe fn compute_part<T: ComputeNumber>(
         }
 
         let offset = output.offset_of(run.start);
-        if is_output_direct {
+        let results = if is_output_direct {
             // SAFETY: The run is in the view, and no operand is borrowed from this buffer.
-            compute(*op, unsafe { elements_mut(output_address, offset as usize, length) }, operands);
+            unsafe { elements_mut(output_address, offset as usize, length) }
         } else {
-            compute(*op, &mut result_buffer[..length], operands);
+            &mut result_buffer[..length]
+        };
+        compute(*op, results, operands);
+        if !is_output_direct {
             // SAFETY: The run is in the view, and only this thread writes it.
-            unsafe { store(output, output_address, offset, output.last_stride(), &result_buffer[..length]) };
+            unsafe { store(output, output_address, offset, output.last_stride(), results) };
         }
     }
 }

@@ -184,12 +184,21 @@ fn unfold_row(row: &mut [f32], input: &[f32], runs: &[TapRun], stride: usize) {
     for run in runs {
         let target = &mut row[run.output..][..run.length];
         let source = &input[run.input..];
-        if stride == 1 {
-            target.copy_from_slice(&source[..run.length]);
-        } else {
-            for (value, step) in target.iter_mut().zip(source.chunks(stride)) {
-                *value = step[0];
-            }
+        match stride {
+            1 => target.copy_from_slice(&source[..run.length]),
+            // With the common stride as a constant, the loop is vectorised.
+            2 => copy_strided(target, source, 2),
+            _ => copy_strided(target, source, stride),
         }
+    }
+}
+
+#[inline(always)]
+fn copy_strided(target: &mut [f32], source: &[f32], stride: usize) {
+    // The last element may have no whole step after it.
+    let Some((last, others)) = target.split_last_mut() else { return };
+    *last = source[others.len() * stride];
+    for (value, step) in others.iter_mut().zip(source.chunks_exact(stride)) {
+        *value = step[0];
     }
 }

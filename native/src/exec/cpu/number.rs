@@ -40,6 +40,7 @@ macro_rules! map_slices {
     }};
 }
 
+#[inline(always)]
 pub(super) fn compute<T: ComputeNumber>(op: ScalarOp, output: &mut [T], inputs: InputSlices<T>) {
     let from_bool = |value: bool| T::from_integer(value.into());
     let is_nan = |value: T| value.partial_cmp(&value).is_none();
@@ -64,6 +65,7 @@ pub(super) fn compute<T: ComputeNumber>(op: ScalarOp, output: &mut [T], inputs: 
     }
 }
 
+#[inline(always)]
 fn compute_float<T: Float>(op: ScalarOp, output: &mut [T], inputs: InputSlices<T>) {
     match op {
         ScalarOp::Neg => map_slices!(output, inputs, |a| -a),
@@ -86,6 +88,7 @@ fn compute_float<T: Float>(op: ScalarOp, output: &mut [T], inputs: InputSlices<T
 }
 
 /// Whether every value equals `expected`. The loop does not stop early, so that it is vectorised.
+#[inline(always)]
 fn all_equal<T: Float>(values: &[T], expected: u8) -> bool {
     let Some(expected) = T::from(expected) else { return false };
     let mut are_equal = true;
@@ -120,6 +123,7 @@ impl ComputeNumber for f32 {
     const ELEMENT: Option<Element> = Some(Element::F32);
     float_arithmetic!();
 
+    #[inline(always)]
     fn compute_type_specific(op: ScalarOp, output: &mut [Self], inputs: InputSlices<Self>) {
         let apply_in_place: fn(&mut [f32]) = match op {
             ScalarOp::Exp => |values| simd::Exp {}.map_mut(values),
