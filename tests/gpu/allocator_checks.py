@@ -34,8 +34,6 @@ def training(program, packages, here):
 
 
 def compiled_training(here):
-    if not here.is_real:
-        raise Skipped("Compiling takes minutes on a small machine.")
     training(python("train.py", "tiny-gpt", "--compile", "reduce-overhead"), [], here)
 
 

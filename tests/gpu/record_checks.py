@@ -3,7 +3,7 @@
 import statistics
 from functools import partial
 
-from machine import ROOT, Check, Skipped, assert_equal, last_json, memory_of, python, require
+from machine import ROOT, Check, assert_equal, last_json, memory_of, python, require
 from turns import STEPS_IN_A_TURN, take_turns
 
 # By default, the profiler's window covers the three steps after the first.
@@ -39,15 +39,14 @@ def training(program, packages, here):
 
 
 def compiled_training(here):
-    if not here.is_real:
-        raise Skipped("Compiling takes minutes on a small machine.")
     program = python("train.py", "tiny-gpt", "--compile", "reduce-overhead")
     recorded = here.record(program, "compiled")
     summary = here.report("compiled")
     here.figures = {"own": recorded["peak"], "warnings": [warning["message"] for warning in summary["warnings"]]}
     assert_equal(memory_of(summary)["peak"]["reserved_bytes"], recorded["peak"]["reserved_bytes"], "The reserved peak")
     assert_equal(summary["coverage"]["steps"], len(recorded["losses"]), "The number of steps")
-    assert summary["time"]["top_kernels"], "The recording has no kernels."
+    if here.is_real:
+        assert summary["time"]["top_kernels"], "The recording has no kernels."
 
 
 def overhead(here):
