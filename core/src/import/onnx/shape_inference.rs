@@ -132,7 +132,8 @@ impl<'a> ShapeInference<'a, '_> {
             }
         }
 
-        let is_made_good = fault == Some(Unknown::Data) && are_shapes_known && macs.is_exact && captured.is_empty();
+        let is_made_good =
+            fault == Some(Unknown::Data) && are_shapes_known && macs.is_exact && subgraphs(proto).next().is_none();
         if let Some(fault) = fault
             && !is_made_good
         {
@@ -238,7 +239,7 @@ fn warn(fault: Unknown, node: &str, are_shapes_known: bool, warnings: &mut Warni
     warnings.add(kind, || match (fault, are_shapes_known) {
         (Unknown::Op, true) => format!("Highwater does not know {node}, so its multiply-adds are not counted."),
         (Unknown::Op, false) => format!("Cannot infer the output shape of {node}, so later sizes are unknown."),
-        (Unknown::Data, true) => format!("What {node} runs depends on the data, so only its least cost is counted."),
+        (Unknown::Data, true) => format!("The data decide what {node} runs, so only its least cost is counted."),
         (Unknown::Data, false) => {
             format!("The output shape of {node} depends on the data, so later sizes are unknown.")
         }
