@@ -240,3 +240,30 @@ fn an_instruction_without_its_program_has_the_flops_that_its_event_gives() {
     let graph = report.graph.unwrap();
     assert_eq!((graph.flops, graph.bytes_moved), (Some(8), Some(64)));
 }
+
+#[wasm_bindgen_test(unsupported = test)]
+fn an_events_own_stat_replaces_the_one_that_its_name_shares() {
+    let shared = [("allocator_name", text("GPU_0_bfc")), ("addr", Int64Value(64)), ("allocation_bytes", Int64Value(1))];
+    for id in [7, 1 << 40, -7] {
+        let mut host = Plane::named("/host:CPU").line("main").event("MemoryAllocation", [1, 0], &shared);
+        let name = stat_metadata_entry::Value { name: "allocation_bytes".into() };
+        host.0.stat_metadata.push(StatMetadataEntry { key: id, value: Some(name) });
+        host.0.lines[0].events[0].stats.push(XStat { metadata_id: id, value: Some(Int64Value(300)) });
+        assert_eq!(profile([host]).memory[0].peak.allocated_bytes, Some(300), "{id}");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn no_event_is_lost_from_a_plane_of_several_megabytes() {
+    let mut host = Plane::named("/host:CPU").line("main").event("dense/MatMul:MatMul|MatMul", [0, 0], &[]);
+    let stats = host.stats(&[("remark", BytesValue(vec![b'x'; 1_000]))]);
+    let event = |index: i64| XEvent {
+        metadata_id: 0,
+        offset_ps: index * 10_000 * PS_PER_NS,
+        duration_ps: index * PS_PER_NS,
+        stats: stats.clone(),
+    };
+    host.0.lines[0].events = (1..=3_000).map(event).collect();
+    let op = &profile([host]).time.top_ops[0];
+    assert_eq!((op.count, op.self_ns), (3_000, (1..=3_000).sum()));
+}

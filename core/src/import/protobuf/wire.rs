@@ -6,6 +6,7 @@ use prost::encoding::{decode_varint, encode_varint};
 
 /// Protobuf's own limit.
 const MAX_FIELD_BYTES: u64 = i32::MAX as u64;
+const MAX_ONE_BYTE_VARINT: u8 = 0x7f;
 
 /// A field's key has the wire type in its low bits, and the field's number above them.
 const WIRE_TYPE_BITS: u32 = 3;
@@ -74,6 +75,7 @@ impl<'a, 'source> Wire<'a, 'source> {
     }
 
     /// Like `next`, but it also stops at an integer field, and gives its value.
+    #[inline(always)]
     pub(in crate::import) fn next_or_integer(&mut self) -> Result<Option<WireField>, Cause> {
         while !self.is_at_message_end()? {
             let header = self.read_header(self.message_ends.last().copied())?;
@@ -89,6 +91,7 @@ impl<'a, 'source> Wire<'a, 'source> {
     }
 
     /// The outermost message has no length, and ends with the file.
+    #[inline(always)]
     fn is_at_message_end(&mut self) -> Result<bool, Cause> {
         match self.message_ends.last() {
             Some(end) => Ok(self.input.offset() == *end),
@@ -102,6 +105,7 @@ impl<'a, 'source> Wire<'a, 'source> {
     }
 
     /// Reads a field up to its payload, and checks that the field ends within its message.
+    #[inline(always)]
     fn read_header(&mut self, message_end: Option<u64>) -> Result<FieldHeader, Cause> {
         let key = self.read_varint()?;
         self.field_start = self.input.offset();
@@ -128,7 +132,16 @@ impl<'a, 'source> Wire<'a, 'source> {
         Ok(FieldHeader { key, varint })
     }
 
+    /// Nearly every key and length takes one byte.
+    #[inline(always)]
     fn read_varint(&mut self) -> Result<u64, Cause> {
+        if let [..=MAX_ONE_BYTE_VARINT] = self.input.peek(1)? {
+            return Ok(self.input.byte()?.into());
+        }
+        self.read_long_varint()
+    }
+
+    fn read_long_varint(&mut self) -> Result<u64, Cause> {
         let mut ahead = self.input.peek(MAX_VARINT_BYTES)?;
         let available = ahead.len();
         let value = match decode_varint(&mut ahead) {
@@ -157,6 +170,7 @@ impl Fields for Wire<'_, '_> {
         Ok(())
     }
 
+    #[inline]
     fn payload(&mut self) -> Result<&[u8], Cause> {
         self.input.take(self.payload_bytes as usize)
     }

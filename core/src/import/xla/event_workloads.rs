@@ -1,6 +1,6 @@
 //! What a profile's events tell of their own work, for where the file has no program.
 
-use super::plane::{EventStats, StatKind};
+use super::stats::{EventStats, StatKind};
 use crate::cost::work::{self, NodeCall};
 use crate::frameworks::xla;
 use crate::graph::NodeId;

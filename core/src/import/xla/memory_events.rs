@@ -1,7 +1,7 @@
 //! The allocations and frees in an XPlane, from TensorFlow's BFC allocator or from a TPU's runtime.
 
-use super::plane::{EventStats, StatKind};
 use super::profile_nodes::{NodeMention, ProfileNodes, ResolvedNode};
+use super::stats::{EventStats, StatKind};
 use crate::import::memory_changes::{self, MemoryAction, MemoryChange, OptionalBytes};
 use crate::import::{Cause, json, skipped};
 use crate::recording::{Annotation, AnnotationId, Recording};

@@ -1,6 +1,7 @@
 //! XLA's compiled programs, and the profiles of TensorFlow 2 and JAX, which may hold such programs.
 
 mod buffers;
+mod event;
 mod event_queue;
 mod event_workloads;
 mod fields;
@@ -11,6 +12,7 @@ mod profile;
 mod profile_nodes;
 mod program;
 mod shapes;
+mod stats;
 mod workloads;
 
 use super::error::Fault;

@@ -2,97 +2,13 @@
 
 use super::event_queue::EventQueue;
 use super::fields;
+use super::stats::{EventStats, NO_NAMES, StatNames};
 use crate::frameworks::xla;
+use crate::import::Cause;
 use crate::import::protobuf::{Fields, Wire};
-use crate::import::{Cause, json};
 use crate::strings::{Strings, Symbol};
 use hashbrown::HashMap;
-use highwater_proto::xla::{EventMetadataEntry, StatMetadataEntry, XStat, x_stat::Value};
-
-/// What the profiler writes for a name that it was not given. The last is a TPU's.
-const NO_NAMES: [&str; 3] = ["", "(null)", "dummy"];
-
-/// The stats that Highwater reads. A stat is a named value on an event.
-#[derive(Clone, Copy)]
-pub(super) enum StatKind {
-    HloOp,
-    HloModule,
-    ProgramId,
-    FrameworkOp,
-    /// The outermost range around a launch, which is how early releases of TensorFlow 2 name its op.
-    OuterAnnotation,
-    StepNumber,
-    MemcpyDetails,
-    MemsetDetails,
-    ProfileStartTime,
-    AllocatorName,
-    /// Which of the host's TPUs a memory event is about.
-    DeviceIndex,
-    Address,
-    AllocatedBytes,
-    RequestedBytes,
-    TotalBytes,
-    /// What a TPU has set aside for the temporaries of its programs, beside the total.
-    ProgramBytes,
-    Region,
-    DataType,
-    Shape,
-    /// Whether a call of a `tf.function` traced it.
-    FunctionCall,
-    TracingCount,
-    HloCategory,
-    Flops,
-    /// The FLOPs without a correction for the speed of their element type.
-    ModelFlops,
-    BytesAccessed,
-    DeviceName,
-    DeviceVendor,
-    CoreCount,
-    MemorySize,
-    /// This must stay the last, for [`StatKind::COUNT`].
-    HloProto,
-}
-
-impl StatKind {
-    const COUNT: usize = Self::HloProto as usize + 1;
-
-    fn named(name: &[u8]) -> Option<Self> {
-        let kind = match name {
-            b"hlo_op" => Self::HloOp,
-            b"hlo_module" => Self::HloModule,
-            b"program_id" => Self::ProgramId,
-            b"tf_op" => Self::FrameworkOp,
-            b"level 0" => Self::OuterAnnotation,
-            b"step_num" => Self::StepNumber,
-            b"memcpy_details" => Self::MemcpyDetails,
-            b"memset_details" => Self::MemsetDetails,
-            b"allocator_name" => Self::AllocatorName,
-            b"index_on_host" | b"device_ordinal" => Self::DeviceIndex,
-            b"profile_start_time" => Self::ProfileStartTime,
-            b"bytes_reserved" => Self::ProgramBytes,
-            b"addr" => Self::Address,
-            b"allocation_bytes" => Self::AllocatedBytes,
-            b"requested_bytes" => Self::RequestedBytes,
-            b"bytes_allocated" => Self::TotalBytes,
-            b"region_type" => Self::Region,
-            b"data_type" => Self::DataType,
-            b"shape" | b"tensor_shapes" => Self::Shape,
-            b"tf_function_call" => Self::FunctionCall,
-            b"tracing_count" => Self::TracingCount,
-            b"hlo_category" => Self::HloCategory,
-            b"flops" => Self::Flops,
-            b"model_flops" => Self::ModelFlops,
-            b"bytes_accessed" => Self::BytesAccessed,
-            b"gpu_device_name" | b"device_type_string" => Self::DeviceName,
-            b"device_vendor" => Self::DeviceVendor,
-            b"core_count" => Self::CoreCount,
-            b"memory_size" => Self::MemorySize,
-            b"Hlo Proto" => Self::HloProto,
-            _ => return None,
-        };
-        Some(kind)
-    }
-}
+use highwater_proto::xla::{EventMetadataEntry, StatMetadataEntry, XStat};
 
 #[derive(Default)]
 pub(super) struct Plane {
@@ -100,7 +16,7 @@ pub(super) struct Plane {
     pub(super) lines: Vec<PlaneLine>,
     pub(super) event_metadata: HashMap<i64, EventMetadata>,
     pub(super) own_stats: Vec<XStat>,
-    stat_metadata: HashMap<i64, StatMetadata>,
+    pub(super) stat_names: StatNames,
 }
 
 #[derive(Default)]
@@ -143,12 +59,6 @@ impl TensorflowOp {
 fn instruction_name<'a>(name: &'a str, display_name: &'a str) -> &'a str {
     let text = if display_name.is_empty() { name } else { display_name };
     text.split_once(" = ").map_or(text, |(instruction, _)| instruction).trim_start_matches('%')
-}
-
-struct StatMetadata {
-    /// The stat's name. Another stat may refer to this text as its value.
-    name: Box<[u8]>,
-    kind: Option<StatKind>,
 }
 
 impl Plane {
@@ -194,23 +104,15 @@ impl Plane {
 
     fn read_stat_metadata(&mut self, wire: &mut dyn Fields) -> Result<(), Cause> {
         let entry: StatMetadataEntry = wire.decode()?;
-        let name = entry.value.unwrap_or_default().name;
-        let kind = StatKind::named(&name);
-        self.stat_metadata.insert(entry.key, StatMetadata { name: name.into(), kind });
+        self.stat_names.insert(entry.key, entry.value.unwrap_or_default().name);
         Ok(())
     }
 
-    /// Sorts stats by their kind. Of two of one kind, the later counts.
-    pub(super) fn stats<'a>(&'a self, stats: impl Iterator<Item = &'a XStat>) -> EventStats<'a> {
-        let mut values = [None; StatKind::COUNT];
-        for stat in stats {
-            if let Some(metadata) = self.stat_metadata.get(&stat.metadata_id)
-                && let Some(kind) = metadata.kind
-            {
-                values[kind as usize] = stat.value.as_ref();
-            }
-        }
-        EventStats { values, plane: self }
+    /// Sorts stats by their kind.
+    pub(super) fn stats<'a>(&'a self, stats: &'a [XStat]) -> EventStats<'a> {
+        let mut sorted = EventStats::new(&self.stat_names);
+        sorted.inherit(stats);
+        sorted
     }
 }
 
@@ -222,46 +124,11 @@ fn read_line(wire: &mut Wire, events: &mut EventQueue) -> Result<PlaneLine, Caus
             (fields::line::NAME, None) => line.name = String::from_utf8_lossy(wire.payload()?).into_owned(),
             (fields::line::TIMESTAMP_NS, Some(start_ns)) => line.start_ns = start_ns as i64,
             (fields::line::EVENTS, None) => {
-                events.push(wire.payload()?)?;
+                events.push(wire.payload()?);
                 line.event_count += 1;
             }
             _ => wire.skip()?,
         }
     }
     Ok(line)
-}
-
-/// The stats of one event.
-pub(super) struct EventStats<'a> {
-    values: [Option<&'a Value>; StatKind::COUNT],
-    plane: &'a Plane,
-}
-
-impl<'a> EventStats<'a> {
-    pub(super) fn has(&self, kind: StatKind) -> bool {
-        self.values[kind as usize].is_some()
-    }
-
-    pub(super) fn integer(&self, kind: StatKind) -> Option<i64> {
-        match self.values[kind as usize]? {
-            Value::Int64Value(value) => Some(*value),
-            Value::Uint64Value(value) => Some(*value as i64),
-            Value::DoubleValue(value) => Some(value.round() as i64),
-            _ => json::integer(self.bytes(kind)?),
-        }
-    }
-
-    pub(super) fn bytes(&self, kind: StatKind) -> Option<&'a [u8]> {
-        match self.values[kind as usize]? {
-            Value::StrValue(bytes) | Value::BytesValue(bytes) => Some(bytes),
-            Value::RefValue(id) => Some(&self.plane.stat_metadata.get(&(*id as i64))?.name),
-            _ => None,
-        }
-    }
-
-    /// Returns `None` for a text that is empty or only stands in for one.
-    pub(super) fn symbol(&self, kind: StatKind, strings: &mut Strings) -> Option<Symbol> {
-        let text = String::from_utf8_lossy(self.bytes(kind)?);
-        if NO_NAMES.contains(&&*text) { None } else { Some(strings.intern(&text)) }
-    }
 }

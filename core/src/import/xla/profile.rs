@@ -1,9 +1,11 @@
 //! Makes a recording of an `XSpace`, as the profilers of TensorFlow 2 and JAX write it.
 
+use super::event::Event;
 use super::event_queue::EventQueue;
 use super::memory_events::MemoryEvents;
-use super::plane::{EventMetadata, EventStats, Plane, PlaneLine, StatKind, TensorflowOp};
+use super::plane::{EventMetadata, Plane, PlaneLine, TensorflowOp};
 use super::profile_nodes::{NodeMention, ProfileGraph, ProfileNodes};
+use super::stats::{EventStats, StatKind};
 use super::{event_workloads, fields, malformed};
 use crate::cost::work;
 use crate::frameworks::compilers;
@@ -16,7 +18,7 @@ use crate::import::{Cause, Input, nesting, skipped};
 use crate::recording::{Format, NodeNumber, RecordedStep, Recording, Span, SpanKind, WarningKind, Workloads};
 use crate::strings::{Strings, Symbol};
 use hashbrown::HashMap;
-use highwater_proto::xla::{HloProto, XEvent};
+use highwater_proto::xla::HloProto;
 use prost::Message;
 
 const DEVICE_PREFIX: &str = "/device:";
@@ -65,12 +67,12 @@ impl XspaceReader {
             let mut events = EventQueue::default();
             let plane = Plane::read(wire, &mut events, &mut self.recording.strings)?;
             self.add_programs(&plane)?;
-            if let Some(start_ns) = plane.stats(plane.own_stats.iter()).integer(StatKind::ProfileStartTime) {
+            if let Some(start_ns) = plane.stats(&plane.own_stats).integer(StatKind::ProfileStartTime) {
                 self.start_unix_ns = u64::try_from(start_ns).ok();
             }
             let is_device = plane.name.starts_with(DEVICE_PREFIX);
             if is_device && self.recording.accelerator.is_none() {
-                self.recording.accelerator = event_workloads::accelerator(&plane.stats(plane.own_stats.iter()));
+                self.recording.accelerator = event_workloads::accelerator(&plane.stats(&plane.own_stats));
             }
             let has_streams = plane.lines.iter().any(|line| xla::is_stream_line(&line.name));
             for line in &plane.lines {
@@ -84,7 +86,7 @@ impl XspaceReader {
     /// A compiled program is stored as a stat of some event metadata.
     fn add_programs(&mut self, plane: &Plane) -> Result<(), Cause> {
         for (metadata_id, metadata) in &plane.event_metadata {
-            let stats = plane.stats(metadata.stats.iter());
+            let stats = plane.stats(&metadata.stats);
             if let Some(bytes) = stats.bytes(StatKind::HloProto) {
                 let program_id = stats.integer(StatKind::ProgramId).unwrap_or(*metadata_id);
                 self.nodes.add_program(program_id, HloProto::decode(bytes).map_err(malformed)?);
@@ -106,16 +108,18 @@ impl XspaceReader {
         let device = plane.name.strip_prefix(DEVICE_PREFIX).map(|name| self.recording.strings.intern(name));
 
         let first_span = self.recording.spans.len();
-        let mut event = XEvent::default();
         for _ in 0..line.event_count {
-            event.clear();
-            event.merge(events.pop()?).map_err(malformed)?;
+            let mut stats = EventStats::new(&plane.stat_names);
+            let Some(event) = Event::decode(events.pop(), &mut stats) else {
+                return Err(Cause::malformed(format!("an event of the line \"{}\" is not valid protobuf", line.name)));
+            };
             let Some(metadata) = self.usable_metadata(plane, &event) else { continue };
             let span = Span { track, device, ..span_of(&event, metadata, line) };
             if role == Some(DeviceLine::Summary) {
                 self.recording.spans.push(span);
             } else {
-                self.add_event(span, line, role, metadata, &plane.stats(metadata.stats.iter().chain(&event.stats)));
+                stats.inherit(&metadata.stats);
+                self.add_event(span, line, role, metadata, &stats);
             }
         }
         let nested_kind = if role == Some(DeviceLine::Instructions) { SpanKind::Kernel } else { SpanKind::Op };
@@ -124,7 +128,7 @@ impl XspaceReader {
     }
 
     /// Returns `None`, with a warning, for an event that has to be skipped.
-    fn usable_metadata<'a>(&mut self, plane: &'a Plane, event: &XEvent) -> Option<&'a EventMetadata> {
+    fn usable_metadata<'a>(&mut self, plane: &'a Plane, event: &Event) -> Option<&'a EventMetadata> {
         let Recording { strings, warnings, .. } = &mut self.recording;
         let Some(metadata) = plane.event_metadata.get(&event.metadata_id) else {
             if event.duration_ps != 0 {
@@ -306,7 +310,7 @@ fn warn_of_kernels_without_nodes(recording: &mut Recording) {
     }
 }
 
-fn span_of(event: &XEvent, metadata: &EventMetadata, line: &PlaneLine) -> Span {
+fn span_of(event: &Event, metadata: &EventMetadata, line: &PlaneLine) -> Span {
     let time_ns = |offset_ps: i64| line.start_ns.saturating_add(offset_ps / PS_PER_NS).max(0) as u64;
     let start_ns = time_ns(event.offset_ps);
     let end_ns = time_ns(event.offset_ps.saturating_add(event.duration_ps));
