@@ -164,6 +164,15 @@ fn native_frames_name_the_op() {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
+fn a_list_may_be_filled_in_batches_of_any_size() {
+    let mut bytes = snapshot(&[], &[entry("alloc", 0, 512), entry("alloc", 512, 1024)]);
+    // Between the end of one entry and the start of the next, this ends a batch and marks another.
+    let second_entry = bytes.windows(3).position(|instructions| instructions == b"u}(").unwrap() + 1;
+    bytes.splice(second_entry..second_entry, *b"e(");
+    assert_eq!(report(bytes).memory[0].peak.requested_bytes, Some(1536));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
 fn pickles_that_are_no_snapshots_are_refused() {
     assert_says(refusal(b"\x80\x02cos\nsystem\n."), "Python objects");
     assert_says(refusal(pickle(&json!({"epochs": 3}))), "not a memory snapshot");

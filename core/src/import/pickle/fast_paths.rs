@@ -2,13 +2,11 @@
 //! bytes that are already buffered, and leave whatever they cannot handle to the ordinary instruction loop.
 
 use super::machine::{MemoEntry, Unpickler};
-use super::opcode::{APPENDS, BINGET, BININT, BININT1, LONG_BINGET, LONG1};
+use super::opcode::{APPENDS, BINGET, BININT, BININT1, BININT2, LONG_BINGET, LONG1};
 use super::operands::decode_long;
-use super::{Fold, PickleValue};
+use super::{BATCH_ITEMS, Fold, PickleValue};
 use crate::import::{Cause, Input};
 
-/// Python fills a list this many items at a time.
-const BATCH_ITEMS: usize = 1_000;
 /// The lengths of the two instructions that recall an object from the memo, with their operands.
 const BINGET_BYTES: usize = 2;
 const LONG_BINGET_BYTES: usize = 5;
@@ -27,16 +25,15 @@ impl<F: Fold> Unpickler<'_, F> {
     /// Call stacks are such lists of frames. The same few recur, so one that was seen before is known by its bytes.
     #[inline]
     pub(super) fn try_fill_with_shared_objects(&mut self, input: &mut Input<'_>) -> Result<bool, Cause> {
-        let Some(id) = self.container_below(self.stack.len()) else { return Ok(false) };
-        let container = &self.containers[id];
-        if container.is_dict || container.folded.is_some() || !container.items.is_empty() {
+        let Some(container) = self.container_below(self.stack.len()) else { return Ok(false) };
+        if container.is_dict || !container.is_untouched() {
             return Ok(false);
         }
         let buffered = input.at_least(1)?;
         let Some(list) = self.guess_known_list(buffered).or_else(|| self.parse_shared_list(buffered)) else {
             return Ok(false);
         };
-        self.containers[id].folded = Some(list.folded);
+        self.close_innermost_as(list.folded);
         input.take(list.length + 1)?;
         Ok(true)
     }
@@ -107,6 +104,11 @@ fn take_simple_value<T: Copy>(memo: &[MemoEntry<T>], rest: &mut &[u8]) -> Option
         [BININT1, number, after @ ..] => {
             *rest = after;
             Some(PickleValue::Int((*number).into()))
+        }
+        [BININT2, operand @ ..] => {
+            let (number, after) = operand.split_first_chunk()?;
+            *rest = after;
+            Some(PickleValue::Int(u16::from_le_bytes(*number).into()))
         }
         [BININT, operand @ ..] => {
             let (number, after) = operand.split_first_chunk()?;

@@ -1,7 +1,7 @@
 //! The stack machine that runs a pickle's instructions.
 
 use super::operands::{decode_long, length_prefixed};
-use super::{Fold, PickleValue, opcode};
+use super::{BATCH_ITEMS, Fold, PickleValue, opcode};
 use crate::import::{Cause, Input};
 use crate::units::format_count;
 use hashbrown::HashMap;
@@ -23,13 +23,21 @@ pub(super) enum MemoEntry<T> {
 
 /// A list or dict that is still on the stack, where its place holds `PickleValue::None` until it is folded.
 pub(super) struct OpenContainer<T> {
-    pub(super) items: Vec<PickleValue<T>>,
+    /// The items of earlier batches.
+    items: Vec<PickleValue<T>>,
     pub(super) is_dict: bool,
     /// The container's place on the stack.
     depth: usize,
     /// The memo entry to update once the container is folded.
     memo_index: Option<usize>,
-    pub(super) folded: Option<T>,
+    folded: Option<T>,
+}
+
+impl<T> OpenContainer<T> {
+    /// Whether nothing has been put into the container, and nothing has referred to it.
+    pub(super) fn is_untouched(&self) -> bool {
+        self.items.is_empty() && self.folded.is_none()
+    }
 }
 
 pub(super) struct Unpickler<'a, F: Fold> {
@@ -38,16 +46,13 @@ pub(super) struct Unpickler<'a, F: Fold> {
     /// The length of the stack at each `MARK` that has not been used yet.
     marks: Vec<usize>,
     pub(super) memo: Vec<MemoEntry<F::Object>>,
-    /// A pool of containers, which are reused so that their buffers are too.
-    pub(super) containers: Vec<OpenContainer<F::Object>>,
-    /// The containers that are free for reuse.
-    spare_ids: Vec<u32>,
     /// The containers on the stack, bottom first.
-    open_ids: Vec<u32>,
+    containers: Vec<OpenContainer<F::Object>>,
     /// Folded lists of shared objects, by the instructions that made them.
     pub(super) known_lists: HashMap<Box<[u8]>, F::Object>,
 }
 
+#[cold]
 fn inconsistent() -> Cause {
     Cause::malformed("a pickle instruction refers to a value that is not there")
 }
@@ -68,8 +73,6 @@ impl<'a, F: Fold> Unpickler<'a, F> {
             marks: Vec::new(),
             memo: Vec::new(),
             containers: Vec::new(),
-            spare_ids: Vec::new(),
-            open_ids: Vec::new(),
             known_lists: HashMap::new(),
         }
     }
@@ -118,10 +121,7 @@ impl<'a, F: Fold> Unpickler<'a, F> {
             EMPTY_DICT => self.open_container(true)?,
             APPEND => self.fill_container(self.depth_of_top(1)?)?,
             SETITEM => self.fill_container(self.depth_of_top(2)?)?,
-            APPENDS | SETITEMS | ADDITEMS => {
-                let depth = self.pop_mark()?;
-                self.fill_container(depth)?;
-            }
+            APPENDS | SETITEMS | ADDITEMS => self.end_batch(input)?,
             EMPTY_TUPLE => self.make_tuple(self.stack.len())?,
             TUPLE1 => self.make_tuple(self.depth_of_top(1)?)?,
             TUPLE2 => self.make_tuple(self.depth_of_top(2)?)?,
@@ -144,13 +144,31 @@ impl<'a, F: Fold> Unpickler<'a, F> {
     }
 
     /// Starts a run of items, and takes as many of them as the fast paths can.
-    #[inline]
+    #[inline(always)]
     fn push_mark(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
-        if self.try_fill_with_shared_objects(input)? {
+        if !self.try_fill_with_shared_objects(input)? {
+            self.marks.push(self.stack.len());
+        }
+        self.push_simple_values(input)
+    }
+
+    /// Puts the values since the last mark into their container. If they are all that it gets, as they nearly always
+    /// are, they are folded where they lie.
+    #[inline(always)]
+    fn end_batch(&mut self, input: &mut Input<'_>) -> Result<(), Cause> {
+        let depth = self.pop_mark()?;
+        if let Some(container) = self.container_below(depth)
+            && container.is_untouched()
+            && let Some(items) = self.stack.get(depth..)
+            && items.len() < BATCH_ITEMS
+            && input.peek(1)? != [opcode::MARK]
+        {
+            let object = if container.is_dict { self.fold.dict(items)? } else { self.fold.list(items) };
+            self.stack.truncate(depth);
+            self.close_innermost_as(object);
             return Ok(());
         }
-        self.marks.push(self.stack.len());
-        self.push_simple_values(input)
+        self.fill_container(depth)
     }
 
     fn pop_mark(&mut self) -> Result<usize, Cause> {
@@ -163,44 +181,39 @@ impl<'a, F: Fold> Unpickler<'a, F> {
     }
 
     /// The innermost open container, if its place on the stack is just below `depth`.
-    pub(super) fn container_below(&self, depth: usize) -> Option<usize> {
-        let id = *self.open_ids.last()? as usize;
-        if self.containers[id].depth + 1 == depth { Some(id) } else { None }
+    #[inline(always)]
+    pub(super) fn container_below(&self, depth: usize) -> Option<&OpenContainer<F::Object>> {
+        self.containers.last().filter(|container| container.depth + 1 == depth)
     }
 
+    #[inline(always)]
     fn open_container(&mut self, is_dict: bool) -> Result<(), Cause> {
-        if self.open_ids.len() >= MAX_OPEN_CONTAINERS {
+        if self.containers.len() >= MAX_OPEN_CONTAINERS {
             let limit = format_count(MAX_OPEN_CONTAINERS as u64);
             return Err(Cause::Limit(format!("the pickle has more than {limit} unfinished containers")));
         }
-        let id = self.take_spare_container();
-        let container = &mut self.containers[id as usize];
-        container.items.clear();
-        container.is_dict = is_dict;
-        container.depth = self.stack.len();
-        container.memo_index = None;
-        container.folded = None;
-        self.open_ids.push(id);
+        let depth = self.stack.len();
+        self.containers.push(OpenContainer { items: Vec::new(), is_dict, depth, memo_index: None, folded: None });
         self.stack.push(PickleValue::None);
         Ok(())
     }
 
-    /// Finds a container in the pool, or adds one. The caller resets its fields.
-    fn take_spare_container(&mut self) -> u32 {
-        if let Some(id) = self.spare_ids.pop() {
-            return id;
+    /// Puts what the innermost container was folded into in its place on the stack, and in the memo.
+    #[inline(always)]
+    pub(super) fn close_innermost_as(&mut self, object: F::Object) {
+        let Some(container) = self.containers.pop() else { return };
+        self.stack[container.depth] = PickleValue::Object(object);
+        if let Some(index) = container.memo_index {
+            self.memo[index] = MemoEntry::Folded(object);
         }
-        let container = OpenContainer { items: Vec::new(), is_dict: false, depth: 0, memo_index: None, folded: None };
-        self.containers.push(container);
-        self.containers.len() as u32 - 1
     }
 
     /// Moves the values from `depth` up into the container below them.
     fn fill_container(&mut self, depth: usize) -> Result<(), Cause> {
         self.close_containers_from(depth)?;
-        let id = self.container_below(depth).ok_or_else(inconsistent)?;
-        let container = &mut self.containers[id];
-        // A container is folded early only if something inside it refers back to it.
+        let container = self.containers.last_mut().filter(|container| container.depth + 1 == depth);
+        let container = container.ok_or_else(inconsistent)?;
+        // An open container is folded only if something inside it refers back to it.
         if container.folded.is_some() {
             return Err(Cause::Unsupported("a pickle whose data contains itself, so not a memory snapshot".into()));
         }
@@ -223,20 +236,19 @@ impl<'a, F: Fold> Unpickler<'a, F> {
         if depth > self.stack.len() {
             return Err(inconsistent());
         }
-        let last_kept = self.open_ids.iter().rposition(|id| self.containers[*id as usize].depth < depth);
+        let last_kept = self.containers.iter().rposition(|container| container.depth < depth);
         let kept_count = last_kept.map_or(0, |position| position + 1);
-        for position in kept_count..self.open_ids.len() {
-            let id = self.open_ids[position];
-            let object = self.fold_container(id)?;
-            self.stack[self.containers[id as usize].depth] = PickleValue::Object(object);
+        for position in kept_count..self.containers.len() {
+            let object = self.fold_container(position)?;
+            self.stack[self.containers[position].depth] = PickleValue::Object(object);
         }
-        self.spare_ids.extend(self.open_ids.drain(kept_count..));
+        self.containers.truncate(kept_count);
         Ok(())
     }
 
     /// Folds a container unless that has been done, and updates its memo entry.
-    fn fold_container(&mut self, id: u32) -> Result<F::Object, Cause> {
-        let container = &mut self.containers[id as usize];
+    fn fold_container(&mut self, position: usize) -> Result<F::Object, Cause> {
+        let container = &mut self.containers[position];
         let object = match container.folded {
             Some(object) => object,
             None if container.is_dict => self.fold.dict(&container.items)?,
@@ -250,14 +262,16 @@ impl<'a, F: Fold> Unpickler<'a, F> {
     }
 
     /// Stores the top of the stack in the memo.
+    #[inline(always)]
     fn memoize(&mut self, index: usize) -> Result<(), Cause> {
-        let entry = if let Some(id) = self.container_below(self.stack.len()) {
-            let container = &mut self.containers[id];
+        let entry = if let Some(container) = self.containers.last_mut()
+            && container.depth + 1 == self.stack.len()
+        {
             if container.memo_index.is_some() {
                 return Err(inconsistent());
             }
             container.memo_index = Some(index);
-            MemoEntry::Open(id as u32)
+            MemoEntry::Open(self.containers.len() as u32 - 1)
         } else {
             match self.stack.last() {
                 Some(PickleValue::Object(object)) => MemoEntry::Folded(*object),
@@ -281,7 +295,7 @@ impl<'a, F: Fold> Unpickler<'a, F> {
     fn recall(&mut self, index: usize) -> Result<(), Cause> {
         let object = match self.memo.get(index) {
             Some(MemoEntry::Folded(object)) => *object,
-            Some(MemoEntry::Open(id)) => self.fold_container(*id)?,
+            Some(MemoEntry::Open(position)) => self.fold_container(*position as usize)?,
             Some(MemoEntry::Unusable) | None => return Err(inconsistent()),
         };
         self.stack.push(PickleValue::Object(object));

@@ -1,7 +1,7 @@
 //! A reader for pickles that hold only data. Nothing in a pickle is ever called.
 //!
-//! A memory snapshot has millions of small dicts and lists, so no tree is built. As soon as a container is put into
-//! another, a [`Fold`] turns it into one small value. A shared object is folded once, however often it is referred to.
+//! A memory snapshot has millions of small dicts and lists, so no tree is built. As soon as a container is complete,
+//! a [`Fold`] turns it into one small value. A shared object is folded once, however often it is referred to.
 
 mod fast_paths;
 mod machine;
@@ -10,6 +10,9 @@ mod operands;
 
 use super::{Cause, Input};
 use machine::Unpickler;
+
+/// Python fills a list or a dict this many items at a time.
+const BATCH_ITEMS: usize = 1_000;
 
 /// A Python value, in which every string and container has been folded into a `T`.
 #[derive(Debug, Clone, Copy)]

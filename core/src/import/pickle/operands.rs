@@ -20,7 +20,17 @@ pub(super) fn length_prefixed<'a, const N: usize>(input: &'a mut Input<'_>) -> R
 
 /// Decodes a little-endian integer of any length. An unsigned 64-bit address keeps its bit pattern. Nothing in a
 /// snapshot is wider, so a wider number becomes `None`.
+#[inline(always)]
 pub(super) fn decode_long<T>(bytes: &[u8]) -> PickleValue<T> {
+    // Addresses and times take five to eight bytes, which two overlapping halves cover.
+    if bytes.len() <= size_of::<i64>()
+        && let Some(low) = bytes.first_chunk()
+        && let Some(high) = bytes.last_chunk()
+    {
+        let high_shift = (bytes.len() - size_of::<i32>()) as u32 * u8::BITS;
+        let high = i64::from(i32::from_le_bytes(*high)) << high_shift;
+        return PickleValue::Int(high | i64::from(u32::from_le_bytes(*low)));
+    }
     let (low_bytes, high_bytes) = bytes.split_at(bytes.len().min(size_of::<i64>()));
     // Python adds a zero byte to a positive number whose top bit is set.
     if !matches!(high_bytes, [] | [0]) {

@@ -195,7 +195,7 @@ impl Fold for FoldedSnapshot {
     type Object = SnapshotObject;
 
     fn text(&mut self, utf8: &[u8]) -> SnapshotObject {
-        SnapshotObject::Text(self.strings.intern(&String::from_utf8_lossy(utf8)))
+        SnapshotObject::Text(self.strings.intern_utf8(utf8))
     }
 
     fn list(&mut self, items: &[SnapshotValue]) -> SnapshotObject {
