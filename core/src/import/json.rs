@@ -4,12 +4,13 @@
 //! skipped is checked only for its brackets.
 
 use super::{Cause, Input};
+use crate::strings::{Strings, Symbol};
 use std::borrow::Cow;
 
 /// Real traces nest only a few levels deep.
 const MAX_DEPTH: u32 = 200;
-/// A value is buffered whole, so this bounds the memory that one takes.
-const MAX_VALUE_MIB: usize = 256;
+/// A value is buffered whole, so this bounds the memory that one takes. Unit tests pass a smaller limit sooner.
+const MAX_VALUE_MIB: usize = if cfg!(test) { 1 } else { 256 };
 const MAX_VALUE_BYTES: usize = MAX_VALUE_MIB << 20;
 /// The number of digits in `u64::MAX`.
 const MAX_INTEGER_DIGITS: usize = 20;
@@ -42,7 +43,9 @@ pub(super) type ScanResult<T> = Result<T, ScanError>;
 pub(super) fn scan<T>(input: &mut Input<'_>, mut read: impl FnMut(&mut Scanner) -> ScanResult<T>) -> Result<T, Cause> {
     let mut wanted = 1;
     loop {
-        let mut scanner = Scanner::new(input.at_least(wanted)?);
+        // The scanner sees no more than the limit, however much happens to be buffered.
+        let buffered = input.at_least(wanted)?;
+        let mut scanner = Scanner::new(&buffered[..buffered.len().min(MAX_VALUE_BYTES)]);
         let result = read(&mut scanner);
         let used = scanner.position;
         let available = scanner.bytes.len();
@@ -54,7 +57,7 @@ pub(super) fn scan<T>(input: &mut Input<'_>, mut read: impl FnMut(&mut Scanner) 
             Err(ScanError::NeedsMore) if available < wanted => Cause::Truncated,
             Err(ScanError::NeedsMore) if available < MAX_VALUE_BYTES => {
                 // Doubling keeps the total work in proportion to the value's length.
-                wanted = available * 2 + 1;
+                wanted = (available * 2 + 1).min(MAX_VALUE_BYTES);
                 continue;
             }
             Err(ScanError::NeedsMore) => Cause::Limit(format!("it has a JSON value of more than {MAX_VALUE_MIB} MiB")),
@@ -107,6 +110,13 @@ pub(super) fn text(raw: &[u8]) -> Cow<'_, str> {
     }
 }
 
+/// Interns a string's decoded contents.
+#[inline]
+pub(super) fn symbol(raw: &[u8], strings: &mut Strings) -> Symbol {
+    let has_escapes = memchr::memchr(b'\\', raw).is_some();
+    if has_escapes { strings.intern(&text(raw)) } else { strings.intern_utf8(raw) }
+}
+
 fn unescape(contents: &str) -> Option<String> {
     let mut literal = String::from('"');
     for character in contents.chars() {
@@ -122,6 +132,7 @@ fn unescape(contents: &str) -> Option<String> {
 }
 
 /// A cursor over buffered JSON, which may end in the middle of a value.
+#[derive(Clone)]
 pub(super) struct Scanner<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -209,15 +220,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn rest_of_string(&mut self) -> ScanResult<&'a [u8]> {
         let start = self.position;
-        let mut end = start;
-        loop {
-            end = skip_plain_text(self.bytes, end);
-            match self.byte_at(end)? {
-                b'"' => break,
-                b'\\' => end += 2,
-                _ => end += 1,
-            }
-        }
+        let end = closing_quote(self.bytes, start)?;
         self.position = end + 1;
         Ok(&self.bytes[start..end])
     }
@@ -231,30 +234,31 @@ impl<'a> Scanner<'a> {
             b'"' => return self.string(),
             b'[' | b'{' => self.skip_container()?,
             b']' | b'}' | b',' | b':' => return Err(ScanError::Unexpected),
-            _ => {
-                let ends_value = |byte: &u8| ENDS_BARE_VALUE[usize::from(*byte)];
-                self.position += self.bytes[start..].iter().position(ends_value).ok_or(ScanError::NeedsMore)?;
-            }
+            _ => self.position = end_of_bare_value(self.bytes, start)?,
         }
         Ok(&self.bytes[start..self.position])
     }
 
     /// Skips the array or object whose opening bracket is the next byte.
+    #[inline(always)]
     fn skip_container(&mut self) -> ScanResult<()> {
+        // The position is a local variable, so that it stays in a register.
+        let mut position = self.position;
         let mut depth = 0;
         loop {
-            match self.byte_at(self.position)? {
-                b'"' => {
-                    self.string()?;
-                    continue;
+            match self.byte_at(position)? {
+                b'"' => position = closing_quote(self.bytes, position + 1)?,
+                b'[' | b'{' if depth == MAX_DEPTH => {
+                    self.position = position;
+                    return Err(ScanError::TooDeep);
                 }
-                b'[' | b'{' if depth == MAX_DEPTH => return Err(ScanError::TooDeep),
                 b'[' | b'{' => depth += 1,
                 b']' | b'}' => depth -= 1,
                 _ => {}
             }
-            self.position += 1;
+            position += 1;
             if depth == 0 {
+                self.position = position;
                 return Ok(());
             }
         }
@@ -276,29 +280,63 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Moves `position` to the next quote or backslash, eight bytes at a time. It stops early if fewer than eight are left.
+/// The position of the quote that ends the string whose contents begin at `start`.
 #[inline(always)]
-fn skip_plain_text(bytes: &[u8], mut position: usize) -> usize {
-    while let Some(chunk) = bytes.get(position..).and_then(<[u8]>::first_chunk) {
-        let word = u64::from_le_bytes(*chunk);
-        let matches = flag_equal_bytes(word, b'"') | flag_equal_bytes(word, b'\\');
-        // With no match there are 64 trailing zeros, so this steps over the whole word.
-        position += (matches.trailing_zeros() / u8::BITS) as usize;
-        if matches != 0 {
-            break;
+fn closing_quote(bytes: &[u8], start: usize) -> ScanResult<usize> {
+    let mut position = start;
+    loop {
+        position = find_byte(bytes, position, flag_quotes)?;
+        let backslashes = bytes[..position].iter().rev().take_while(|byte| **byte == b'\\').count();
+        if backslashes % 2 == 0 {
+            return Ok(position);
         }
+        position += 1;
     }
-    position
 }
 
-/// Sets the top bit of the lowest byte of `word` that equals `byte`, and no bit below it. It returns 0 if none does.
+/// The position after the number, or the word such as `true`, that begins at `start`.
 #[inline(always)]
-fn flag_equal_bytes(word: u64, byte: u8) -> u64 {
-    const LOW_BITS: u64 = 0x0101_0101_0101_0101;
-    const TOP_BITS: u64 = 0x8080_8080_8080_8080;
-    // Equal bytes become 0. Subtracting 1 turns on a top bit that was off only in a byte that is 0.
-    let differences = word ^ (LOW_BITS * u64::from(byte));
-    differences.wrapping_sub(LOW_BITS) & !differences & TOP_BITS
+fn end_of_bare_value(bytes: &[u8], start: usize) -> ScanResult<usize> {
+    let mut position = start;
+    loop {
+        position = find_byte(bytes, position, flag_non_digits)?;
+        if ENDS_BARE_VALUE[usize::from(bytes[position])] {
+            return Ok(position);
+        }
+        position += 1;
+    }
+}
+
+/// Finds the next byte in which `flag` sets a bit, eight bytes at a time. Most values are too short for `memchr`.
+#[inline(always)]
+fn find_byte(bytes: &[u8], mut position: usize, flag: impl Fn(u64) -> u64) -> ScanResult<usize> {
+    while let Some(chunk) = bytes.get(position..position + size_of::<u64>()) {
+        let flags = flag(u64::from_le_bytes(chunk.try_into().expect("the chunk has eight bytes")));
+        if flags != 0 {
+            return Ok(position + (flags.trailing_zeros() / u8::BITS) as usize);
+        }
+        position += chunk.len();
+    }
+    let found = bytes[position..].iter().position(|byte| flag(u64::from(*byte)) as u8 != 0);
+    Ok(position + found.ok_or(ScanError::NeedsMore)?)
+}
+
+const fn in_every_byte(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// Sets the top bit of the lowest byte of `word` that is a quote, and no bit below it. It returns 0 if none is.
+#[inline(always)]
+fn flag_quotes(word: u64) -> u64 {
+    // Quotes become 0. Subtracting 1 turns on a top bit that was off only in a byte that is 0.
+    let differences = word ^ in_every_byte(b'"');
+    differences.wrapping_sub(in_every_byte(1)) & !differences & in_every_byte(0x80)
+}
+
+/// Sets bits in each byte outside 0x30 to 0x3f. Those are the digits, and six signs that end no value.
+#[inline(always)]
+fn flag_non_digits(word: u64) -> u64 {
+    (word ^ in_every_byte(b'0')) & in_every_byte(0xf0)
 }
 
 /// The elements of a value that has been read whole. A value that is not an array has none.
@@ -342,13 +380,7 @@ fn plain_integer(text: &[u8]) -> Option<i64> {
     if digits.is_empty() || digits.len() > MAX_INTEGER_DIGITS {
         return None;
     }
-    let mut magnitude: i64 = 0;
-    for digit in digits {
-        if !digit.is_ascii_digit() {
-            return None;
-        }
-        magnitude = magnitude.wrapping_mul(10).wrapping_add((digit - b'0').into());
-    }
+    let (magnitude, []) = leading_digits(digits) else { return None };
     Some(if is_negative { magnitude.wrapping_neg() } else { magnitude })
 }
 
@@ -366,20 +398,86 @@ pub(super) fn thousandths(text: &[u8]) -> Option<i64> {
 /// nanoseconds of a time in microseconds since 1970.
 #[inline]
 fn exact_thousandths(text: &[u8]) -> Option<i64> {
-    let point = text.iter().position(|byte| *byte == b'.');
-    let whole = &text[..point.unwrap_or(text.len())];
-    let decimals = match point {
-        Some(point) => &text[point + 1..],
-        None => b"0",
-    };
-    if whole.starts_with(b"-") || whole.len() > MAX_EXACT_DIGITS {
+    let (whole, rest) = leading_digits(text);
+    if rest.len() == text.len() || text.len() - rest.len() > MAX_EXACT_DIGITS {
         return None;
     }
+    let decimals = match rest {
+        [] => b"0",
+        [b'.', decimals @ ..] => decimals,
+        _ => return None,
+    };
     let scale = match decimals.len() {
         1 => 100,
         2 => 10,
         3 => 1,
         _ => return None,
     };
-    plain_integer(whole)?.checked_mul(1000)?.checked_add(plain_integer(decimals)? * scale)
+    whole.checked_mul(1000)?.checked_add(plain_integer(decimals)? * scale)
+}
+
+/// The number that `text` starts with, which wraps around if it is too large, and the rest of the text.
+#[inline(always)]
+fn leading_digits(text: &[u8]) -> (i64, &[u8]) {
+    let mut number: i64 = 0;
+    let mut rest = text;
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
+        rest = after;
+    }
+    (number, rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::MAX_VALUE_BYTES;
+    use crate::import::{self, Cause};
+    use wasm_bindgen_test::wasm_bindgen_test;
+
+    /// The ways in which an event can be large. Each is what comes before a piece that repeats, the piece, and the rest.
+    const LARGE_PARTS: [[&str; 3]; 8] = [
+        [r#""name": ""#, "a", r#"""#],
+        [r#""name": ""#, r"\n", r#"""#],
+        [r#"""#, "k", r#"": 1"#],
+        [r#""id": "#, "1", ""],
+        [r#""id": "#, " ", "1"],
+        ["", r#""id": 1, "#, r#""id": 1"#],
+        [r#""args": {"#, r#""id": 1, "#, "}"],
+        [r#""args": {"list": ["#, "[1], ", "]}"],
+    ];
+
+    /// A trace whose only event has exactly this many bytes.
+    fn trace_with_event_of(bytes: usize, [before, piece, after]: [&str; 3]) -> String {
+        let start = format!(r#"{{"ph": "X", "ts": 1, "dur": 1, {before}"#);
+        let room = bytes - start.len() - after.len() - "}".len();
+        let padding = " ".repeat(room % piece.len());
+        format!(r#"{{"traceEvents": [{start}{}{after}{padding}}}]}}"#, piece.repeat(room / piece.len()))
+    }
+
+    #[wasm_bindgen_test(unsupported = test)]
+    fn a_value_ends_in_the_same_place_wherever_it_lies_in_a_word() {
+        for length in 0..20 {
+            let digits = "7".repeat(length);
+            for ending in ["", r#"\""#, r"\\", r#"\\\"]"#] {
+                let text = format!("{digits}{ending}");
+                let number = format!("-{digits}.5e+3");
+                let list = format!(r#"["{text}"]"#);
+                let array = format!(r#"["{text}",{list},{number}]"#);
+                let elements: Vec<_> = super::elements(array.as_bytes()).collect();
+                assert_eq!(elements, [text.as_bytes(), list.as_bytes(), number.as_bytes()], "{array}");
+            }
+        }
+    }
+
+    #[wasm_bindgen_test(unsupported = test)]
+    fn an_event_may_reach_the_limit_but_not_pass_it() {
+        for part in LARGE_PARTS {
+            let largest = trace_with_event_of(MAX_VALUE_BYTES, part);
+            assert_eq!(import::read("trace", largest.as_bytes()).unwrap().spans.len(), 1, "{part:?}");
+
+            let too_large = trace_with_event_of(MAX_VALUE_BYTES + 1, part);
+            let cause = import::read("trace", too_large.as_bytes()).err().map(|error| error.cause);
+            assert!(matches!(cause, Some(Cause::Limit(_))), "{part:?}: {cause:?}");
+        }
+    }
 }

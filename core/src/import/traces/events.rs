@@ -95,7 +95,7 @@ impl TraceEvents {
             return skipped::impossible_duration(&mut self.recording.warnings, &json::text(event.name));
         }
         let track = self.track(event);
-        let name = self.recording.strings.intern(&json::text(event.name));
+        let name = json::symbol(event.name, &mut self.recording.strings);
         let mut span = Span { track, ..Span::new(kineto_category::span_kind(event), name, start_ns, duration_ns) };
         match span.kind {
             SpanKind::Kernel | SpanKind::Copy => span.device = self.gpu_name(event),
@@ -125,7 +125,7 @@ impl TraceEvents {
     fn add_span_edge(&mut self, event: &RawEvent) {
         let Some(time_ns) = biased_time_ns(event) else { return self.warn_untimed() };
         let track = self.track(event);
-        let name = self.recording.strings.intern(&json::text(event.name));
+        let name = json::symbol(event.name, &mut self.recording.strings);
         let begins = if event.phase == BEGIN { Some(name) } else { None };
         if begins.is_some() {
             self.warn_of_category(event);

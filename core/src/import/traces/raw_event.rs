@@ -79,7 +79,11 @@ impl<'a> RawEvent<'a> {
         if json.peek()? != b'{' {
             return Err(ScanError::Unexpected);
         }
-        json.fields(|key, json| self.read_field(key, json))
+        // A copy of the scanner can stay in registers.
+        let mut copy = json.clone();
+        let result = copy.fields(|key, json| self.read_field(key, json));
+        *json = copy;
+        result
     }
 
     #[inline(always)]
