@@ -1,7 +1,7 @@
 //! Which span on the host lies within which, and so which ops are behind a kernel or a runtime call.
 
 use crate::Recording;
-use crate::recording::{ExecutionId, Span, SpanId, SpanKind};
+use crate::recording::{ExecutionId, Span, SpanId, SpanKind, parents_first};
 use std::cmp::Reverse;
 
 pub(crate) struct Callers {
@@ -20,7 +20,9 @@ impl Callers {
         for id in host_spans_in_order(spans) {
             let span = &spans[id.index()];
             let track = usize::from(span.track);
-            open_by_track.resize(open_by_track.len().max(track + 1), Vec::new());
+            if track >= open_by_track.len() {
+                open_by_track.resize(track + 1, Vec::new());
+            }
             let open = &mut open_by_track[track];
             while open.pop_if(|outer| !contains(&spans[outer.index()], span)).is_some() {}
 
@@ -67,19 +69,10 @@ fn contains(outer: &Span, inner: &Span) -> bool {
 
 /// The ops, runtime calls and annotations in order of time, each before those that it calls.
 fn host_spans_in_order(spans: &[Span]) -> Vec<SpanId> {
-    let mut order = Vec::new();
-    for (index, span) in spans.iter().enumerate() {
-        if matches!(span.kind, SpanKind::Op | SpanKind::Launch | SpanKind::Annotation) {
-            order.push(SpanId::from_index(index));
-        }
-    }
+    let is_included = |span: &Span| matches!(span.kind, SpanKind::Op | SpanKind::Launch | SpanKind::Annotation);
     // Old traces have whole microseconds, so a caller and what it calls may have the same times. The caller then has
     // no time of its own.
-    order.sort_by_key(|id| {
-        let span = &spans[id.index()];
-        (span.start_ns, Reverse(span.duration_ns), span.kind == SpanKind::Launch, span.self_ns)
-    });
-    order
+    parents_first(spans, is_included, |id| (spans[id.index()].kind == SpanKind::Launch, spans[id.index()].self_ns))
 }
 
 /// An execution does not name its span, but begins with it. These are the executions that no span has yet, by time.

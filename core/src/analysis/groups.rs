@@ -18,6 +18,7 @@ impl<K, V> Default for Groups<K, V> {
 
 impl<K: Clone + Eq + Hash, V: Default> Groups<K, V> {
     /// The position of the key's row. A new key gets a row with the default value.
+    #[inline]
     pub(crate) fn position(&mut self, key: K) -> usize {
         *self.positions.entry(key).or_insert_with_key(|key| {
             self.rows.push((key.clone(), V::default()));

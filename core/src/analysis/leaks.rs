@@ -134,6 +134,13 @@ impl LeakSearch<'_> {
         self.step_ends.partition_point(|end| *end <= event.index())
     }
 
+    /// The same, but without a search if the event is in the step that is guessed.
+    fn step_of_guessing(&self, event: EventIndex, guess: usize) -> usize {
+        let has_begun = guess == 0 || self.step_ends[guess - 1] <= event.index();
+        let has_ended = self.step_ends.get(guess).is_some_and(|end| *end <= event.index());
+        if has_begun && !has_ended { guess } else { self.step_of(event) }
+    }
+
     fn block(&self, id: AllocationId) -> &Allocation {
         &self.device.memory.allocations[id]
     }
@@ -142,12 +149,15 @@ impl LeakSearch<'_> {
     fn group_blocks(&mut self) -> Groups<LeakSuspect, Vec<BlockLife>> {
         let device = self.device;
         let mut suspects = Groups::<LeakSuspect, Vec<BlockLife>>::default();
+        let mut born_in_step = 0;
         for (id, block) in device.memory.allocations.iter() {
             if block.is_aggregate {
                 continue;
             }
-            let born_in_step = block.born.map_or(0, |event| self.step_of(event));
-            let freed_in_step = block.died.map_or(self.step_count(), |event| self.step_of(event));
+            // Most blocks are made in the same step as the block before them, and are freed in it too.
+            born_in_step = block.born.map_or(0, |event| self.step_of_guessing(event, born_in_step));
+            let freed_in_step =
+                block.died.map_or(self.step_count(), |event| self.step_of_guessing(event, born_in_step));
             if block.born.is_none() && block.stack.is_none() {
                 if (1..self.step_count()).contains(&freed_in_step) {
                     *self.older_frees_by_size.entry(block.requested).or_default() += 1;

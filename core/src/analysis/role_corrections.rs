@@ -73,8 +73,11 @@ pub(super) fn match_gradient_sizes(
 
 /// Whether a block has no role yet, was there before the first backward pass, is never freed, and is no forward pass's.
 fn may_be_model_state(block: &Allocation, phase: Phase, clue: Clue, first_pass: BackwardPass) -> bool {
-    let is_lasting = block.born < Some(first_pass.start) && block.died.is_none();
-    matches!(clue, Clue::Older | Clue::Unexplained) && is_lasting && phase != Phase::Forward
+    // Asking the clue first spares most blocks from being read.
+    if !matches!(clue, Clue::Older | Clue::Unexplained) {
+        return false;
+    }
+    block.born < Some(first_pass.start) && block.died.is_none() && phase != Phase::Forward
 }
 
 /// With `p.data = p.data - step`, the optimizer allocates a block and then frees a parameter of the same size. The new
@@ -116,6 +119,9 @@ pub(super) fn mark_buffers(memory: &MemoryHistory, origins: &Origins, clues: &mu
 /// Gives precedence to the labels that the recorder took from the program itself.
 pub(super) fn apply_labels(memory: &MemoryHistory, origins: &Origins, clues: &mut [Clue]) {
     let mut labelled_roles: HashSet<Role> = memory.allocations.rows().iter().filter_map(|block| block.label).collect();
+    if labelled_roles.is_empty() {
+        return;
+    }
     labelled_roles.remove(&Role::Temporaries);
     for ((id, block), clue) in memory.allocations.iter().zip(clues) {
         match block.label {

@@ -22,14 +22,21 @@ pub(super) fn clues(
     origins: &Origins,
     passes: &[BackwardPass],
 ) -> Vec<Clue> {
-    let outside_optimizer = births(memory).filter(|birth| origins.phase(birth.id) != Phase::Optimizer);
+    let mut allocations = Vec::new();
+    let mut allocations_outside_optimizer = Vec::new();
+    for birth in births(memory) {
+        allocations.push(birth.event);
+        if origins.phase(birth.id) != Phase::Optimizer {
+            allocations_outside_optimizer.push(birth.event);
+        }
+    }
     let classifier = RoleClassifier {
         recording,
         memory,
         origins,
         passes,
-        allocations: births(memory).map(|birth| birth.event).collect(),
-        allocations_outside_optimizer: outside_optimizer.map(|birth| birth.event).collect(),
+        allocations,
+        allocations_outside_optimizer,
         failures: memory.failures().map(|(event, _)| event).collect(),
         read_by_optimizer: nodes_read_in(Phase::Optimizer, recording, contexts),
         read_by_backward: nodes_read_in(Phase::Backward, recording, contexts),

@@ -1,21 +1,7 @@
 //! Finds which span lies within which on one thread, and from that each span's self time.
 
-use crate::recording::Span;
+use crate::recording::{Span, parents_first};
 use hashbrown::HashMap;
-use std::cmp::Reverse;
-
-/// The spans' indices, each parent before its children. `depth` orders the spans that have the very same times.
-pub(super) fn parents_first<D: Ord>(spans: &[Span], depth: impl Fn(usize) -> D) -> Vec<u32> {
-    // Of two spans that start together, the longer one is the parent.
-    let times = |index: usize| (spans[index].start_ns, Reverse(spans[index].duration_ns));
-    let mut order: Vec<u32> = (0..spans.len() as u32).collect();
-    order.sort_by(|left, right| {
-        let left = *left as usize;
-        let right = *right as usize;
-        times(left).cmp(&times(right)).then_with(|| depth(left).cmp(&depth(right)))
-    });
-    order
-}
 
 /// The spans that are open on one thread, outermost first. Each has a context, which its children inherit.
 #[derive(Default)]
@@ -64,12 +50,9 @@ impl<T> OpenSpans<T> {
 /// Takes the time of each span off its parent's self time. Spans for which `is_included` is false are ignored.
 pub(super) fn keep_self_time(spans: &mut [Span], is_included: impl Fn(&Span) -> bool) {
     let mut open_by_track = HashMap::<u16, OpenSpans<()>>::new();
-    for index in parents_first(spans, |_| ()) {
-        let span = &spans[index as usize];
-        if !is_included(span) {
-            continue;
-        }
-        let open_spans = open_by_track.entry(span.track).or_default();
+    for id in parents_first(spans, is_included, |_| ()) {
+        let index = id.index() as u32;
+        let open_spans = open_by_track.entry(spans[id.index()].track).or_default();
         open_spans.attach_to_parent(spans, index);
         open_spans.open(index, ());
     }

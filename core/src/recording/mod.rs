@@ -42,7 +42,7 @@ pub use memory_types::{MemoryType, NodeTypes};
 pub use role::Role;
 pub use source::PytorchSettings;
 pub(crate) use source::{Accelerator, AllocatorKind, Framework};
-pub(crate) use spans::{NodeNumber, RecordedStep, Span, SpanId, SpanKind};
+pub(crate) use spans::{NodeNumber, RecordedStep, Span, SpanId, SpanKind, parents_first};
 pub(crate) use stacks::{Frame, FrameId, StackId, StackNode, Stacks};
 pub(crate) use streams::StreamNumbers;
 pub use warning_kinds::{Severity, WarningKind};

@@ -2,6 +2,7 @@
 
 use super::{Symbol, WorkloadId};
 use crate::id_vec::id;
+use std::cmp::Reverse;
 
 id!(SpanId);
 id!(
@@ -80,6 +81,28 @@ impl Span {
     pub(crate) fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.duration_ns)
     }
+}
+
+/// The spans that `is_included` accepts, in order of time and each parent before its children. `depth` orders those
+/// that have the very same times.
+pub(crate) fn parents_first<D: Ord>(
+    spans: &[Span],
+    is_included: impl Fn(&Span) -> bool,
+    depth: impl Fn(SpanId) -> D,
+) -> Vec<SpanId> {
+    // Sorting copies of the starts is much faster than looking up two spans for each comparison.
+    let mut starts = Vec::new();
+    for (index, span) in spans.iter().enumerate() {
+        if is_included(span) {
+            starts.push((span.start_ns, SpanId::from_index(index)));
+        }
+    }
+    starts.sort_unstable_by_key(|(start_ns, _)| *start_ns);
+    for simultaneous in starts.chunk_by_mut(|(first_ns, _), (second_ns, _)| first_ns == second_ns) {
+        // Of two spans that start together, the longer one is the parent.
+        simultaneous.sort_unstable_by_key(|&(_, id)| (Reverse(spans[id.index()].duration_ns), depth(id), id));
+    }
+    starts.into_iter().map(|(_, id)| id).collect()
 }
 
 /// One pass through the program. A step of warm-up counts for memory, but for no figure of time.

@@ -57,7 +57,7 @@ impl<'a> DeviceWork<'a> {
 
         let mut devices = Vec::new();
         for (device, mut rows) in rows_by_device.rows {
-            rows.sort_by_key(|row| recording.spans[row.span.index()].start_ns);
+            rows.sort_by_cached_key(|row| recording.spans[row.span.index()].start_ns);
             let mut work = Self { recording, name: device.map(|name| &recording.strings[name]), rows };
             work.mark_left_over();
             devices.push(work);

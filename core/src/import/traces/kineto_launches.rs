@@ -24,8 +24,10 @@ pub(super) struct LaunchSite {
 #[derive(Default)]
 pub(super) struct Launches {
     pub(super) by_correlation: HashMap<u32, Launcher>,
-    /// These stand in for the launches that a trace lacks.
-    pub(super) ops_by_external_id: HashMap<u32, Launcher>,
+    /// Each op with its external id. Ops stand in for the launches that a trace lacks.
+    pub(super) ops: Vec<(u32, Launcher)>,
+    /// The ops move here once the first of them is needed.
+    ops_by_external_id: HashMap<u32, Launcher>,
     pub(super) sites: HashMap<SpanId, LaunchSite>,
 }
 
@@ -86,6 +88,7 @@ impl Launches {
         if ids.external == 0 {
             return None;
         }
+        self.ops_by_external_id.extend(std::mem::take(&mut self.ops));
         self.ops_by_external_id.get_mut(&ids.external)
     }
 }

@@ -6,8 +6,8 @@ use super::kineto_launches::{LaunchSite, Launcher, Launches};
 use super::module_tree::OutermostCall;
 use crate::frameworks::pytorch;
 use crate::graph::NodeId;
-use crate::import::nesting::{self, OpenSpans};
-use crate::recording::{FrameId, ProfilerIds, RecordedStep, Recording, Span, SpanId, SpanKind, StackId};
+use crate::import::nesting::OpenSpans;
+use crate::recording::{FrameId, ProfilerIds, RecordedStep, Recording, Span, SpanId, SpanKind, StackId, parents_first};
 use crate::strings::Symbol;
 use crate::units::add_known;
 use hashbrown::HashMap;
@@ -23,12 +23,14 @@ pub(super) fn find_calls(
     memory_events: &mut [KinetoMemoryEvent],
 ) -> Vec<OutermostCall> {
     // Old traces have whole microseconds, so a caller and what it calls may have the same times.
-    let depth = |index: usize| (recording.spans[index].kind == SpanKind::Launch, span_ids[index].external);
-    let order = nesting::parents_first(&recording.spans, depth);
+    let depth = |id: SpanId| (recording.spans[id.index()].kind == SpanKind::Launch, span_ids[id.index()].external);
+    let is_host_work = |span: &Span| !span.kind.is_on_gpu() && span.kind != SpanKind::Other;
+    let order = parents_first(&recording.spans, is_host_work, depth);
 
     let mut sweep = KinetoSweep::new(recording);
     let mut memory_events = memory_events.iter_mut().peekable();
-    for index in order {
+    for id in order {
+        let index = id.index() as u32;
         let start_ns = sweep.recording.spans[index as usize].start_ns;
         while let Some(event) = memory_events.next_if(|event| event.change.time_ns < start_ns) {
             sweep.attribute_memory_event(event);
@@ -140,9 +142,6 @@ impl<'a> KinetoSweep<'a> {
 
     fn enter_span(&mut self, index: u32, ids: KinetoIds, listed_stack: Option<StackId>) {
         let span = self.recording.spans[index as usize];
-        if span.kind.is_on_gpu() || span.kind == SpanKind::Other {
-            return;
-        }
         let thread = self.thread(&span);
         while thread.frames.pop_if(|frame| frame.end_ns <= span.start_ns).is_some() {}
         while thread.scopes.pop_if(|scope| scope.end_ns <= span.start_ns).is_some() {}
@@ -205,7 +204,7 @@ impl<'a> KinetoSweep<'a> {
 
         if span.kind == SpanKind::Op {
             self.count_work(id, &mut context);
-            self.launches.ops_by_external_id.insert(ids.external, Launcher { span: id, call: context.call });
+            self.launches.ops.push((ids.external, Launcher { span: id, call: context.call }));
             // An op that makes no autograd node repeats the next op's number, so the last op with a number owns it.
             if ids.sequence != 0 && !ids.is_backward {
                 self.forward_ops_by_sequence.insert(ids.sequence, ForwardOp { span: id, module_path });
