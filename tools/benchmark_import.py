@@ -1,9 +1,11 @@
 """Compares a whole `highwater report` with Python merely loading the file, in CPU time and peak memory.
 
-A file that Python has no reader for is measured alone. Name only pickles that you trust: Python runs what is in them.
+A file that Python has no reader for is measured alone. An XPlane needs a Python that has TensorFlow.
+Name only pickles that you trust: Python runs what is in them.
 """
 
 import argparse
+import importlib.util
 import os
 import subprocess
 import sys
@@ -13,6 +15,16 @@ from typing import NamedTuple
 BINARY = Path(__file__).resolve().parents[1] / "target/release/highwater"
 # The Python module that loads a file, by the file's extension.
 PYTHON_READERS = {".json": "json", ".pickle": "pickle"}
+XPLANE_SUFFIX = ".xplane.pb"
+# Importing TensorFlow takes longer than parsing, so this program times the parsing itself.
+PARSE_XPLANE = """
+import sys, time
+from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+data = open(sys.argv[1], "rb").read()
+start = time.process_time()
+space = XSpace.FromString(data)
+print(time.process_time() - start)
+"""
 ROUNDS = 3
 KIB = 1024
 MB = 1e6
@@ -41,6 +53,29 @@ def measure_python_load(module: str, path: Path) -> ResourceUsage:
     return measure_fastest([sys.executable, "-c", program, str(path)])
 
 
+def measure_xplane_parsing(path: Path) -> float:
+    """Returns the least CPU time, in seconds, that Python's protobuf takes to parse the file."""
+    command = [sys.executable, "-c", PARSE_XPLANE, str(path)]
+    return min(float(subprocess.check_output(command)) for _ in range(ROUNDS))
+
+
+def compare_with_protobuf(path: Path, report: ResourceUsage) -> None:
+    if importlib.util.find_spec("tensorflow") is None:
+        print("  This Python has no TensorFlow, so it cannot parse the file for comparison.")
+        return
+    parsing_seconds = measure_xplane_parsing(path)
+    print(
+        f"  {report.cpu_seconds / parsing_seconds:.2f} of the {parsing_seconds:.2f} s that protobuf takes to parse it"
+    )
+
+
+def compare_with_load(module: str, path: Path, report: ResourceUsage) -> None:
+    load = measure_python_load(module, path)
+    time_ratio = load.cpu_seconds / report.cpu_seconds
+    memory_ratio = load.peak_bytes / report.peak_bytes
+    print(f"  1/{time_ratio:.1f} of {module}.load's time, 1/{memory_ratio:.1f} of its memory")
+
+
 def benchmark(path: Path, compare_with_python: bool) -> None:
     report = measure_fastest([str(BINARY), "report", "--json", str(path)])
     file_bytes = path.stat().st_size
@@ -49,13 +84,12 @@ def benchmark(path: Path, compare_with_python: bool) -> None:
         f"{report.peak_bytes / MB:.0f} MB, {report.peak_bytes / file_bytes:.2f} of the file"
     )
 
-    module = PYTHON_READERS.get(path.suffix)
-    if module is None or not compare_with_python:
+    if not compare_with_python:
         return
-    load = measure_python_load(module, path)
-    time_ratio = load.cpu_seconds / report.cpu_seconds
-    memory_ratio = load.peak_bytes / report.peak_bytes
-    print(f"  1/{time_ratio:.1f} of {module}.load's time, 1/{memory_ratio:.1f} of its memory")
+    if path.name.endswith(XPLANE_SUFFIX):
+        compare_with_protobuf(path, report)
+    elif path.suffix in PYTHON_READERS:
+        compare_with_load(PYTHON_READERS[path.suffix], path, report)
 
 
 def main() -> None:
