@@ -65,6 +65,11 @@ impl<T: Copy> Chunks<T> {
         self.first_vacant = Some(id);
     }
 
+    /// The most chunks that there have been at once.
+    pub(crate) fn row_count(&self) -> usize {
+        self.table.len()
+    }
+
     /// Every chunk, in no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (ChunkId, &Chunk<T>)> {
         self.table.iter().filter(|(_, chunk)| chunk.bytes > 0)

@@ -66,6 +66,8 @@ pub struct Pool<D: SubAllocator> {
     checked_stream: Stream,
     /// `None` unless frees are stamped.
     frontier: Option<Frontier>,
+    /// See [`Pool::for_replay`].
+    is_for_replay: bool,
 }
 
 impl<D: SubAllocator> Pool<D> {
@@ -88,6 +90,7 @@ impl<D: SubAllocator> Pool<D> {
             stream: Stream::default(),
             checked_stream: Stream::default(),
             frontier: None,
+            is_for_replay: false,
         }
     }
 
@@ -95,6 +98,17 @@ impl<D: SubAllocator> Pool<D> {
     pub fn with_limit(mut self, bytes: u64) -> Self {
         self.device.limit_bytes = Some(bytes);
         self
+    }
+
+    /// Skips the two jobs that visit every block, and that a replay on a simulated device does not need: an error does
+    /// not say who holds the memory, and dropping the pool gives nothing back.
+    pub(crate) fn for_replay(mut self) -> Self {
+        self.is_for_replay = true;
+        self
+    }
+
+    pub(crate) fn set_limit(&mut self, bytes: Option<u64>) {
+        self.device.limit_bytes = bytes;
     }
 
     /// Stamps each free with a rising count, and holds its block apart until the stamp is safe.
@@ -223,6 +237,11 @@ impl<D: SubAllocator> Pool<D> {
         self.device.stats.reserved_bytes
     }
 
+    /// How often memory was given back. This too is cheaper than [`Pool::stats`].
+    pub(crate) fn device_frees(&self) -> u64 {
+        self.device.stats.device_frees
+    }
+
     /// See [`Stats::clear`].
     pub fn clear_stats(&mut self) {
         self.device.stats.clear();
@@ -335,6 +354,7 @@ impl<D: SubAllocator> Pool<D> {
     fn explain(&self, error: DeviceError, requested_bytes: u64) -> AllocError {
         match error {
             DeviceError::Fault(message) => AllocError::Device(message),
+            DeviceError::Full if self.is_for_replay => AllocError::out_of_memory(requested_bytes, self.device.stats),
             DeviceError::Full => {
                 let failure = OutOfMemory { requested_bytes, stats: self.stats(), holders: self.largest_holders() };
                 AllocError::OutOfMemory(Box::new(failure))
@@ -363,6 +383,9 @@ impl<D: SubAllocator> Pool<D> {
 
 impl<D: SubAllocator> Drop for Pool<D> {
     fn drop(&mut self) {
+        if self.is_for_replay {
+            return;
+        }
         self.release_held(Some(u64::MAX));
         for (index, chunk_use) in self.chunk_uses.iter().enumerate() {
             if chunk_use.block_id.is_some() {

@@ -15,13 +15,14 @@ mod replay;
 mod report;
 
 pub use crate::gate::{Gate, GrowthLimit};
+pub use crate::replay::SearchProgress;
 pub use diff::{DiffAnswer, DiffQuestion};
 pub use explorer::Explorer;
 pub use files::{are_named_as_ranks, group_files, join};
 pub use job::{JobPart, job_report, job_summary};
 pub use open_recording::OpenRecording;
 pub use packed::read_maybe_packed;
-pub use predict::{PredictQuestion, SampleRun, predict};
+pub use predict::{PredictQuestion, SampleRun, predict, predict_watching};
 pub use replay::{ReplayAnswer, ReplayQuestion};
 pub use report::{ReportAnswer, has_fatal_failure};
 

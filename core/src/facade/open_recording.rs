@@ -5,7 +5,7 @@ use crate::Recording;
 use crate::analysis::{Analysis, AnalysisCache};
 use crate::fit::Fit;
 use crate::plan::{Measurement, ProgramFacts};
-use crate::replay::Trace;
+use crate::replay::{SearchProgress, Trace};
 use crate::report::{self, MissingKind, Report};
 use std::sync::OnceLock;
 
@@ -80,8 +80,18 @@ impl OpenRecording {
 
     /// Without a capacity, this takes the room that the allocator had when it ran out of memory.
     pub fn fit(&self, device: Option<&str>, capacity_bytes: Option<u64>) -> Result<Fit, Refusal> {
+        self.fit_watching(device, capacity_bytes, &mut |_| {})
+    }
+
+    /// Tells `watch` how many of the settings have been tried.
+    pub fn fit_watching(
+        &self,
+        device: Option<&str>,
+        capacity_bytes: Option<u64>,
+        watch: &mut dyn FnMut(SearchProgress),
+    ) -> Result<Fit, Refusal> {
         let device = self.require_device(device)?;
-        Fit::from_analysis(self.analysis(), device, capacity_bytes).map_err(|error| self.refuse(error))
+        Fit::search(self.analysis(), device, capacity_bytes, watch).map_err(|error| self.refuse(error))
     }
 
     /// What this dry run tells a plan. Returns `None` if it is no dry run, or ended early.

@@ -2,6 +2,7 @@
 
 use super::{OpenRecording, Refusal};
 use crate::predict::{Prediction, Predictor, Sample};
+use crate::replay::SearchProgress;
 use std::cmp::Reverse;
 
 /// A recording, and the batch size that it was made with.
@@ -19,6 +20,16 @@ pub enum PredictQuestion {
 /// Without a `device`, this takes the main device of the largest run: in a small run, the host may hold more than the
 /// GPU does.
 pub fn predict(runs: &[SampleRun], device: Option<&str>, question: PredictQuestion) -> Result<Prediction, Refusal> {
+    predict_watching(runs, device, question, &mut |_| {})
+}
+
+/// Tells `watch` how far the search for the largest batch has come.
+pub fn predict_watching(
+    runs: &[SampleRun],
+    device: Option<&str>,
+    question: PredictQuestion,
+    watch: &mut dyn FnMut(SearchProgress),
+) -> Result<Prediction, Refusal> {
     let mut largest_first: Vec<&SampleRun> = runs.iter().collect();
     largest_first.sort_by_key(|run| Reverse(run.batch));
 
@@ -36,6 +47,6 @@ pub fn predict(runs: &[SampleRun], device: Option<&str>, question: PredictQuesti
     let predictor = Predictor::new(&samples).map_err(|error| Refusal(error.to_string()))?;
     Ok(match question {
         PredictQuestion::PeakAtBatch(batch) => predictor.at(batch),
-        PredictQuestion::LargestBatchWithin { capacity_bytes } => predictor.largest_within(capacity_bytes),
+        PredictQuestion::LargestBatchWithin { capacity_bytes } => predictor.search_batch(capacity_bytes, watch),
     })
 }

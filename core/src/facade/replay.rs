@@ -3,7 +3,7 @@
 use super::{OpenRecording, Refusal};
 use crate::alloc::Policy;
 use crate::analysis::survival::survived_count;
-use crate::replay::{Fidelity, Outcome, Setup, Trace, weights_left_out};
+use crate::replay::{Fidelity, Outcome, ReplayCounter, SearchProgress, Setup, Trace, weights_left_out};
 use crate::units::format_plural;
 use crate::{Warning, WarningKind};
 use serde::Serialize;
@@ -43,12 +43,24 @@ pub struct ReplayAnswer {
 
 impl OpenRecording {
     pub fn replay(&self, question: &ReplayQuestion) -> Result<ReplayAnswer, Refusal> {
+        self.replay_watching(question, &mut |_| {})
+    }
+
+    /// Tells `watch` how far the search for the smallest capacity has come.
+    pub fn replay_watching(
+        &self,
+        question: &ReplayQuestion,
+        watch: &mut dyn FnMut(SearchProgress),
+    ) -> Result<ReplayAnswer, Refusal> {
         let position = self.require_device(question.device.as_deref())?;
         let device = self.device_name(position);
         let trace = self.trace(Some(device))?;
         let setup = question.setup_for(&trace);
-        let smallest_capacity_bytes =
-            if question.finds_smallest_capacity { trace.smallest_capacity(&setup) } else { None };
+        let smallest_capacity_bytes = if question.finds_smallest_capacity {
+            trace.search_capacity(&setup, &mut ReplayCounter::new(watch))
+        } else {
+            None
+        };
 
         let mut warnings = self.recording().warnings().to_vec();
         warnings.extend(setup.warning());

@@ -12,7 +12,7 @@ use crate::analysis::survival::{CaughtFailures, Demand, survived_count};
 use crate::analysis::{Analysis, AnalysisCache, holders};
 use crate::recording::levels::levels;
 use crate::recording::{AllocationId, MemoryHistory};
-use crate::replay::{Fidelity, Outcome, Trace, weights_left_out};
+use crate::replay::{Fidelity, Outcome, ReplayCounter, SearchProgress, Trace, weights_left_out};
 use crate::{Basis, Recording, Warning, WarningKind};
 use serde::Serialize;
 use trials::{AlternativeTrials, TrialRunner};
@@ -111,6 +111,16 @@ impl Fit {
         device: usize,
         capacity_bytes: Option<u64>,
     ) -> Result<Self, FitError> {
+        Self::search(analysis, device, capacity_bytes, &mut |_| {})
+    }
+
+    /// Tries the settings, and tells `watch` how far that has come.
+    pub(crate) fn search(
+        analysis: Analysis,
+        device: usize,
+        capacity_bytes: Option<u64>,
+        watch: &mut dyn FnMut(SearchProgress),
+    ) -> Result<Self, FitError> {
         let recording = analysis.recording;
         let fidelity = Trace::of(recording, device).ok_or(FitError::NoMemory)?.fidelity();
         let position = device;
@@ -127,7 +137,7 @@ impl Fit {
         let recorded = runner.run(&policy);
         // No setting can help if the live bytes alone are too many.
         let others = if demand.bytes <= capacity_bytes {
-            runner.run_alternatives(&policy)
+            runner.run_alternatives(&policy, &mut ReplayCounter::new(watch))
         } else {
             AlternativeTrials::default()
         };

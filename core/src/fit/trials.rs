@@ -4,7 +4,7 @@ use super::Trial;
 use super::alternatives::alternatives;
 use crate::alloc::Policy;
 use crate::recording::MemoryHistory;
-use crate::replay::{Fidelity, Setup, Trace};
+use crate::replay::{Fidelity, ReplayCounter, Setup, Trace};
 use crate::{Basis, Warning};
 
 /// Replays one trace on a device of one size.
@@ -39,10 +39,12 @@ impl TrialRunner<'_> {
         Trial { conf: policy.conf(), basis: if is_exact { Basis::Replayed } else { Basis::Estimated }, outcome }
     }
 
-    pub(super) fn run_alternatives(&self, recorded: &Policy) -> AlternativeTrials {
+    pub(super) fn run_alternatives(&self, recorded: &Policy, counter: &mut ReplayCounter) -> AlternativeTrials {
         let mut completed = Vec::new();
         let mut failed = Vec::new();
-        for policy in alternatives(recorded) {
+        let mut policies = alternatives(recorded).into_iter();
+        while let Some(policy) = policies.next() {
+            counter.start_replay(policies.len() as u64);
             let trial = self.run(&policy);
             if trial.completes() {
                 completed.push((policy, trial));

@@ -15,6 +15,7 @@ use crate::analysis::results::{Bytes, Moment};
 use crate::analysis::survival::CaughtFailures;
 use crate::analysis::{Analysis, AnalysisCache};
 use crate::recording::{Allocation, AllocationId};
+use crate::replay::{ReplayCounter, SearchProgress};
 use crate::units::MAX_BYTES;
 use crate::{Basis, Recording, Warning, WarningKind};
 use growth::BatchGrowth;
@@ -168,7 +169,13 @@ impl<'a> Predictor<'a> {
 
     /// The largest batch whose replay completes within `capacity_bytes`, or whose peak does where there is no replay.
     pub fn largest_within(&self, capacity_bytes: u64) -> Prediction {
-        let batch = largest_batch_that(|batch| self.scale_to(batch).peak(capacity_bytes).fits);
+        self.search_batch(capacity_bytes, &mut |_| {})
+    }
+
+    /// Finds the same, and tells `watch` how far the search has come.
+    pub(crate) fn search_batch(&self, capacity_bytes: u64, watch: &mut dyn FnMut(SearchProgress)) -> Prediction {
+        let fits = |batch| self.scale_to(batch).peak(capacity_bytes).fits;
+        let batch = largest_batch_that(fits, &mut ReplayCounter::new(watch));
         let prediction = if batch > 0 { self.predict(batch, capacity_bytes) } else { self.at(1) };
         Prediction { batch, capacity_bytes: Some(capacity_bytes), ..prediction }
     }
@@ -208,10 +215,14 @@ impl<'a> Predictor<'a> {
 }
 
 /// Doubles the batch until it no longer fits, and then bisects. Returns 0 if not even a batch of 1 fits.
-fn largest_batch_that(fits: impl Fn(u64) -> bool) -> u64 {
+fn largest_batch_that(fits: impl Fn(u64) -> bool, counter: &mut ReplayCounter) -> u64 {
+    let mut try_batch = |batch: u64, untried_batches: u64| {
+        counter.start_replay(untried_batches.ilog2().into());
+        fits(batch)
+    };
     let mut fitting = 0u64;
     let mut too_large = 1;
-    while fits(too_large) {
+    while try_batch(too_large, too_large) {
         fitting = too_large;
         if fitting >= MAX_BATCH {
             return fitting;
@@ -220,7 +231,7 @@ fn largest_batch_that(fits: impl Fn(u64) -> bool) -> u64 {
     }
     while too_large - fitting > 1 {
         let middle = fitting.midpoint(too_large);
-        if fits(middle) {
+        if try_batch(middle, too_large - fitting) {
             fitting = middle;
         } else {
             too_large = middle;

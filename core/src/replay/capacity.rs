@@ -1,11 +1,12 @@
 //! The smallest device on which a trace completes.
 
 use super::setup::AMPLE_CAPACITY_BYTES;
-use super::{Setup, Step, Trace};
+use super::size_trials::SizeTrials;
+use super::{ReplayCounter, Setup, Step, Trace};
 
 /// Capacities are tried in multiples of this, which is the size of a simulated device's pages.
 const PAGE_BYTES: u64 = 2 << 20;
-/// The one-by-one search may replay this many events, which takes a few seconds.
+/// The one-by-one search ends once its failed replays add up to this many events, which take a few seconds.
 const SCAN_BUDGET_EVENTS: u64 = 20_000_000;
 /// Starting a replay costs about as much as this many events.
 const STARTUP_COST_EVENTS: u64 = 100;
@@ -19,51 +20,28 @@ impl Trace {
     /// A trace that completes on one device can fail on a larger one, so sizes are tried one by one from the live
     /// bytes up. On a long trace that search is cut short and bisection takes over, which may miss a smaller size.
     pub fn smallest_capacity(&self, setup: &Setup) -> Option<u64> {
+        self.search_capacity(setup, &mut ReplayCounter::new(&mut |_| {}))
+    }
+
+    /// Finds the same, and announces each replay to `counter`.
+    pub(crate) fn search_capacity(&self, setup: &Setup, counter: &mut ReplayCounter) -> Option<u64> {
         let max_pages = setup.capacity_bytes.max(AMPLE_CAPACITY_BYTES) / PAGE_BYTES;
         let usable_fraction = setup.memory_fraction.unwrap_or(1.0).min(1.0);
         let min_bytes = (self.peak_live_bytes() as f64 / usable_fraction) as u64;
 
+        let mut trials = SizeTrials::new(self, setup);
         let mut pages = min_bytes.div_ceil(PAGE_BYTES).max(1);
-        let mut replayed_events = 0;
-        while replayed_events < SCAN_BUDGET_EVENTS && pages <= max_pages {
-            let Some(oom_event) = self.oom_event_with(setup, pages) else { return Some(pages * PAGE_BYTES) };
-            replayed_events += oom_event + STARTUP_COST_EVENTS;
+        let mut spent_events = 0;
+        let mut latest_cost_events = self.steps.len() as u64 + STARTUP_COST_EVENTS;
+        while spent_events < SCAN_BUDGET_EVENTS && pages <= max_pages {
+            counter.start_replay((SCAN_BUDGET_EVENTS - spent_events) / latest_cost_events + bisection_replays(pages));
+            let Some(failed_step) = trials.failed_step(pages * PAGE_BYTES) else { return Some(pages * PAGE_BYTES) };
+            latest_cost_events = failed_step as u64 + STARTUP_COST_EVENTS;
+            spent_events += latest_cost_events;
             pages += 1;
         }
-        let pages = self.bisect_pages(setup, pages - 1, max_pages)?;
+        let pages = bisect_pages(&mut trials, pages - 1, max_pages, counter)?;
         Some(pages * PAGE_BYTES)
-    }
-
-    /// Finds a number of pages, above `too_few` and at most `max_pages`, that is enough while one less is not.
-    fn bisect_pages(&self, setup: &Setup, mut too_few: u64, max_pages: u64) -> Option<u64> {
-        let mut stride = 1;
-        let mut enough = loop {
-            if too_few >= max_pages {
-                return None;
-            }
-            let pages = (too_few + stride).min(max_pages);
-            if self.oom_event_with(setup, pages).is_none() {
-                break pages;
-            }
-            too_few = pages;
-            stride *= STRIDE_GROWTH;
-        };
-
-        while enough - too_few > 1 {
-            let middle = too_few.midpoint(enough);
-            if self.oom_event_with(setup, middle).is_some() {
-                too_few = middle;
-            } else {
-                enough = middle;
-            }
-        }
-        Some(enough)
-    }
-
-    /// The step at which a replay fails on a device of this many pages, or `None` if it completes.
-    fn oom_event_with(&self, setup: &Setup, pages: u64) -> Option<u64> {
-        let setup = Setup { capacity_bytes: pages * PAGE_BYTES, ..setup.clone() };
-        self.replay(&setup).oom_event
     }
 
     /// The most requested bytes that are ever live together. No smaller device can be enough.
@@ -84,4 +62,37 @@ impl Trace {
         }
         peak_bytes
     }
+}
+
+/// Finds a number of pages, above `too_few` and at most `max_pages`, that is enough while one less is not.
+fn bisect_pages(trials: &mut SizeTrials, mut too_few: u64, max_pages: u64, counter: &mut ReplayCounter) -> Option<u64> {
+    let mut stride = 1;
+    let mut enough = loop {
+        if too_few >= max_pages {
+            return None;
+        }
+        let pages = (too_few + stride).min(max_pages);
+        counter.start_replay(bisection_replays(pages));
+        if trials.failed_step(pages * PAGE_BYTES).is_none() {
+            break pages;
+        }
+        too_few = pages;
+        stride *= STRIDE_GROWTH;
+    };
+
+    while enough - too_few > 1 {
+        let middle = too_few.midpoint(enough);
+        counter.start_replay(bisection_replays(enough - too_few));
+        if trials.failed_step(middle * PAGE_BYTES).is_some() {
+            too_few = middle;
+        } else {
+            enough = middle;
+        }
+    }
+    Some(enough)
+}
+
+/// About how many replays it takes to choose among this many sizes.
+fn bisection_replays(size_count: u64) -> u64 {
+    size_count.ilog2().into()
 }

@@ -16,12 +16,16 @@ mod builder;
 mod capacity;
 mod fidelity;
 mod outcome;
+mod progress;
 mod replayer;
 mod setup;
+mod size_trials;
 mod trace;
 
 pub use fidelity::Fidelity;
 pub use outcome::{Failure, Outcome};
+pub(crate) use progress::ReplayCounter;
+pub use progress::SearchProgress;
 pub use setup::Setup;
 pub(crate) use trace::weights_left_out;
 pub use trace::{Step, Trace};

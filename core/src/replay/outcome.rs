@@ -62,8 +62,7 @@ impl Trace {
         if recorded.initial_layout.segments.is_empty() {
             return None;
         }
-        let starts_from_segments = Replayer::start(self, setup).pool.reserved_bytes() > 0;
-        if starts_from_segments {
+        if Replayer::start(self, setup).is_from_recorded_segments {
             return None;
         }
 
@@ -82,7 +81,6 @@ impl Trace {
 
     /// Applies the steps until one fails or none is left.
     fn run_to_end(&self, mut replayer: Replayer, mut watch: impl FnMut(usize, u64)) -> Outcome {
-        let from_recorded_segments = replayer.pool.reserved_bytes() > 0;
         watch(0, replayer.pool.reserved_bytes());
         let mut failed_step = None;
         for (index, step) in self.steps.iter().enumerate().skip(replayer.first_step) {
@@ -117,7 +115,7 @@ impl Trace {
             retries: stats.retries,
             oom_event: failed_step.map(|index| index as u64),
             oom,
-            from_recorded_segments,
+            from_recorded_segments: replayer.is_from_recorded_segments,
         }
     }
 }

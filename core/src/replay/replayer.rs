@@ -8,8 +8,11 @@ pub(super) struct Replayer {
     /// The live block in each of the trace's slots.
     blocks: Vec<Option<Block>>,
     empties_cache: bool,
+    /// BFC places blocks without regard to streams, but would make each stream wait for all the others.
+    ignores_streams: bool,
     /// The first step to apply. The steps before it allocate blocks that the pool already started with.
     pub(super) first_step: usize,
+    pub(super) is_from_recorded_segments: bool,
 }
 
 impl Replayer {
@@ -30,8 +33,8 @@ impl Replayer {
             return None;
         }
         let device = SimulatedDevice::new(setup.capacity_bytes);
-        let ResumedPool { pool, blocks } = Pool::resume(settings, device, &recorded.initial_layout)?;
-        let pool = setup.apply_memory_fraction(pool);
+        let ResumedPool { mut pool, blocks } = Pool::resume(settings, device, &recorded.initial_layout)?;
+        pool.set_limit(setup.limit_bytes());
         if pool.reserved_bytes() > pool.stats().limit_bytes? {
             return None;
         }
@@ -42,14 +45,29 @@ impl Replayer {
         let first_step = initial_blocks.len();
         let mut blocks: Vec<Option<Block>> = initial_blocks.into_iter().map(Some).collect();
         blocks.resize_with(trace.slots(), || None);
-        Self { pool, blocks, empties_cache: setup.empties_cache(), first_step }
+        let ignores_streams = matches!(setup.policy, Policy::Bfc { .. });
+        Self {
+            is_from_recorded_segments: pool.reserved_bytes() > 0,
+            pool: pool.for_replay(),
+            blocks,
+            empties_cache: setup.empties_cache(),
+            ignores_streams,
+            first_step,
+        }
+    }
+
+    /// Gives the device the capacity of this setup.
+    pub(super) fn resize_device(&mut self, setup: &Setup) {
+        self.pool.device_mut().capacity = setup.capacity_bytes;
+        self.pool.set_limit(setup.limit_bytes());
     }
 
     /// Applies one step. If the step is a request, this returns the address of the new block.
     pub(super) fn apply(&mut self, step: Step) -> Result<Option<u64>, AllocError> {
         match step {
             Step::Allocate { slot, bytes, stream } => {
-                let request = Request::new(bytes).on(Stream(stream.into()));
+                let stream = if self.ignores_streams { Stream::default() } else { Stream(stream.into()) };
+                let request = Request::new(bytes).on(stream);
                 let block = self.pool.allocate(&request, None)?;
                 let address = block.address();
                 self.blocks[slot as usize] = Some(block);

@@ -26,15 +26,25 @@ impl Setup {
 
     /// An empty pool on a simulated device.
     pub fn pool(&self) -> Pool<SimulatedDevice> {
-        let pool = Pool::new(&self.policy, SimulatedDevice::new(self.capacity_bytes));
-        self.apply_memory_fraction(pool)
+        let mut pool = Pool::new(&self.policy, SimulatedDevice::new(self.capacity_bytes));
+        pool.set_limit(self.limit_bytes());
+        pool
     }
 
-    pub(super) fn apply_memory_fraction(&self, pool: Pool<SimulatedDevice>) -> Pool<SimulatedDevice> {
+    /// The most that the memory fraction lets the allocator reserve.
+    pub(super) fn limit_bytes(&self) -> Option<u64> {
         match self.memory_fraction {
-            Some(fraction) if fraction < 1.0 => pool.with_limit((fraction * self.capacity_bytes as f64) as u64),
-            _ => pool,
+            Some(fraction) if fraction < 1.0 => Some((fraction * self.capacity_bytes as f64) as u64),
+            _ => None,
         }
+    }
+
+    /// Whether the allocator learns the device's size only by being refused memory. The others derive the sizes of
+    /// their regions, ranges or thresholds from it.
+    pub(super) fn is_blind_to_capacity(&self) -> bool {
+        let Policy::Pytorch(settings) = &self.policy else { return false };
+        let collects_garbage = settings.garbage_threshold.is_some() && self.limit_bytes().is_some();
+        !settings.expandable && !collects_garbage
     }
 
     /// Warns if one of the settings can have no effect.

@@ -31,7 +31,8 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
     let recording = recordings::open_one(&args.file, &args.dims.options())?;
-    let fit = recording.fit(args.device.as_deref(), args.capacity)?;
+    let device = args.device.as_deref();
+    let fit = terminal::searching("Trying settings", |watch| recording.fit_watching(device, args.capacity, watch))?;
     if args.json {
         files::write_json(&fit)?;
     } else {

@@ -59,7 +59,9 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
         Some(capacity_bytes) => PredictQuestion::LargestBatchWithin { capacity_bytes },
         None => PredictQuestion::PeakAtBatch(args.batch.map_or(1, u64::from)),
     };
-    let prediction = facade::predict(&runs, args.device.as_deref(), question)?;
+    let device = args.device.as_deref();
+    let prediction =
+        terminal::searching("Predicting", |watch| facade::predict_watching(&runs, device, question, watch))?;
     if args.json {
         files::write_json(&prediction)?;
     } else {

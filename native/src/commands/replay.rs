@@ -63,9 +63,12 @@ pub(super) fn run(args: &Args) -> Result<CommandOutcome> {
         memory_fraction: args.memory_fraction,
         finds_smallest_capacity: args.find_capacity,
     };
-    let mut answer = recordings::open_one(&args.file, &args.dims.options())?.replay(&question)?;
+    let recording = recordings::open_one(&args.file, &args.dims.options())?;
+    let mut answer = terminal::searching("Replaying", |watch| recording.replay_watching(&question, watch))?;
     if let Some(passes) = args.time {
-        answer.ns_per_op = timing::ns_per_event(&answer.trace, &answer.setup, passes).map(|ns| ns.round() as u64);
+        let ns_per_event =
+            terminal::searching("Timing", |_| timing::ns_per_event(&answer.trace, &answer.setup, passes));
+        answer.ns_per_op = ns_per_event.map(|ns| ns.round() as u64);
     }
     if args.json {
         files::write_json(&answer)?;

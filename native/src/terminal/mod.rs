@@ -21,7 +21,7 @@ pub(crate) use placement::placement;
 #[cfg(target_os = "linux")]
 pub(crate) use plan::{plan, show_end_of_output};
 pub(crate) use predict::predict;
-pub(crate) use progress::{progress, reading, spinner};
+pub(crate) use progress::{progress, reading, searching, spinner};
 pub(crate) use replay::replay;
 pub(crate) use report::report;
 pub(crate) use screen::Screen;

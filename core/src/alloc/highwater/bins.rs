@@ -5,6 +5,7 @@
 
 use super::{ArenaChunkState, GRANULE_BYTES};
 use crate::alloc::chunks::{ChunkId, Chunks};
+use std::iter::successors;
 
 /// Each power of two has `1 << CLASS_BITS` classes.
 const CLASS_BITS: u32 = 5;
@@ -131,10 +132,9 @@ impl Bins {
         Some((word * WORD_BITS + bits.trailing_zeros() as usize) % CLASS_COUNT)
     }
 
-    /// Every free chunk, with the larger classes first.
-    pub(super) fn iter<'a>(&'a self, chunks: &'a Chunks<ArenaChunkState>) -> impl Iterator<Item = ChunkId> + 'a {
-        let occupied_words = (0..WORD_COUNT).rev().filter(|word| self.occupied_classes[*word] != 0);
-        let heads = occupied_words.flat_map(|word| self.heads[word * WORD_BITS..(word + 1) * WORD_BITS].iter().rev());
-        heads.flat_map(|head| std::iter::successors(*head, |id| chunks[*id].state.next_in_bin))
+    /// The free chunks from the class of `bytes` up. Within a class, the one that was listed last comes first.
+    pub(super) fn iter_from(&self, chunks: &Chunks<ArenaChunkState>, bytes: u64) -> impl Iterator<Item = ChunkId> {
+        let classes = successors(Some(class_of(bytes)), |class| self.next_occupied_class(*class));
+        classes.flat_map(|class| successors(self.heads[class], |id| chunks[*id].state.next_in_bin))
     }
 }

@@ -8,8 +8,11 @@
 //! the middle of a large hole would pin a whole page.
 
 mod bins;
+mod hole_index;
 mod pages;
+mod position;
 mod pressure;
+mod streams;
 
 use super::chunks::{ChunkId, Chunks};
 use super::metered::AnyDevice;
@@ -17,7 +20,9 @@ use super::placer::{PlacedChunk, Placer};
 use super::{DeviceError, Region, Stream};
 use bins::{Bins, class_of};
 use hashbrown::HashMap;
+use hole_index::HoleIndex;
 use pages::PagedRange;
+use streams::StreamNumbers;
 
 /// CUDA's own allocations are aligned to this, so its libraries expect it.
 const GRANULE_BYTES: u64 = 256;
@@ -60,24 +65,19 @@ struct Arena {
     bins: Bins,
 }
 
-/// A free chunk, with the stream whose arena it is in.
-#[derive(Clone, Copy)]
-struct ArenaHole {
-    id: ChunkId,
-    owner: Stream,
-}
-
 pub(super) struct Highwater {
     page_bytes: u64,
     chunks: Chunks<ArenaChunkState>,
     /// For each of `streams`, the small arena and then the large one.
     arenas: Vec<Arena>,
-    /// The streams that have arenas. They are kept apart from the arenas so that searching them is fast.
-    streams: Vec<Stream>,
+    streams: StreamNumbers,
     /// An entry is `None` where a range was given back.
     ranges: Vec<Option<PagedRange>>,
+    /// The positions of those entries.
+    vacant_ranges: Vec<usize>,
     /// The stream that uses each lent block.
     borrowers: HashMap<ChunkId, Stream>,
+    hole_index: Option<Box<HoleIndex>>,
 }
 
 impl Highwater {
@@ -86,31 +86,38 @@ impl Highwater {
             page_bytes,
             chunks: Chunks::default(),
             arenas: Vec::new(),
-            streams: Vec::new(),
+            streams: StreamNumbers::default(),
             ranges: Vec::new(),
+            vacant_ranges: Vec::new(),
             borrowers: HashMap::new(),
+            hole_index: None,
         }
     }
 
     /// The position of the arena that serves this request.
     #[inline]
     fn arena_for(&mut self, stream: Stream, bytes: u64) -> usize {
-        let stream_index = match self.streams.iter().position(|known| *known == stream) {
-            Some(index) => index,
-            None => self.add_stream(stream),
-        };
         let is_large = bytes > MAX_SMALL_BLOCK_BYTES;
-        stream_index * ARENAS_PER_STREAM + usize::from(is_large)
+        self.small_arena_of(stream) + usize::from(is_large)
     }
 
-    /// Gives a new stream its arenas, and returns its position in `streams`.
+    #[inline]
+    fn small_arena_of(&mut self, stream: Stream) -> usize {
+        let number = match self.streams.among_first(stream) {
+            Some(number) => number,
+            None => self.find_or_add_stream(stream),
+        };
+        number * ARENAS_PER_STREAM
+    }
+
+    /// Returns the number of a stream that is not among the first, and gives it arenas if it is new.
     #[cold]
-    fn add_stream(&mut self, stream: Stream) -> usize {
-        for _ in 0..ARENAS_PER_STREAM {
+    fn find_or_add_stream(&mut self, stream: Stream) -> usize {
+        let number = self.streams.find_or_add(stream);
+        while self.arenas.len() < (number + 1) * ARENAS_PER_STREAM {
             self.arenas.push(Arena { stream, bins: Bins::new() });
         }
-        self.streams.push(stream);
-        self.streams.len() - 1
+        number
     }
 
     /// Gives an arena a new range of at least `bytes`, and returns the hole that covers the range.
@@ -120,7 +127,7 @@ impl Highwater {
             return Err(DeviceError::Full);
         }
         let addresses = self.reserve_addresses(device, bytes)?;
-        let range = match self.ranges.iter().position(Option::is_none) {
+        let range = match self.vacant_ranges.pop() {
             Some(vacant) => vacant,
             None => {
                 self.ranges.push(None);
@@ -130,6 +137,7 @@ impl Highwater {
         self.ranges[range] = Some(PagedRange::new(addresses, self.page_bytes));
         let hole = self.chunks.add(addresses, ArenaChunkState::new(arena as u32, range as u32));
         self.arenas[arena].bins.insert(&mut self.chunks, hole);
+        self.note_change(hole);
         Ok(hole)
     }
 
@@ -154,6 +162,7 @@ impl Highwater {
     /// Makes a block of the first `bytes` of a hole. The rest, if there is any, stays free and keeps the hole's id.
     #[inline(always)]
     fn take_front(&mut self, hole: ChunkId, bytes: u64) -> ChunkId {
+        self.note_change(hole);
         let hole_bytes = self.chunks[hole].bytes;
         let ArenaChunkState { class, arena, range, .. } = self.chunks[hole].state;
         let bins = &mut self.arenas[arena as usize].bins;
@@ -176,6 +185,7 @@ impl Highwater {
     /// Turns a block into a hole, and merges it with the holes beside it.
     #[inline]
     fn free_and_merge(&mut self, id: ChunkId) {
+        self.note_merge(id);
         let chunks = &mut self.chunks;
         let bins = &mut self.arenas[chunks[id].state.arena as usize].bins;
         if let Some(before) = chunks[id].before
@@ -199,11 +209,9 @@ impl Highwater {
         bins.insert(chunks, id);
     }
 
-    /// Every hole of every arena.
-    fn holes(&self) -> impl Iterator<Item = ArenaHole> {
-        self.arenas
-            .iter()
-            .flat_map(|arena| arena.bins.iter(&self.chunks).map(|id| ArenaHole { id, owner: arena.stream }))
+    /// The stream in whose arena a chunk lies.
+    fn owner_of(&self, id: ChunkId) -> Stream {
+        self.arenas[self.chunks[id].state.arena as usize].stream
     }
 }
 
@@ -240,11 +248,12 @@ impl Placer for Highwater {
 
     fn trim(&mut self, device: &mut AnyDevice) -> Result<(), DeviceError> {
         self.unmap_idle_pages(device, u64::MAX)?;
-        let whole_range_holes: Vec<ArenaHole> = self.holes().filter(|hole| self.chunks[hole.id].is_whole()).collect();
-        for hole in whole_range_holes {
-            let state = self.chunks[hole.id].state;
-            self.arenas[state.arena as usize].bins.remove(&mut self.chunks, hole.id);
-            self.chunks.remove(hole.id);
+        while let Some(hole) = self.index_holes().any_whole_range() {
+            self.note_change(hole);
+            let state = self.chunks[hole].state;
+            self.arenas[state.arena as usize].bins.remove(&mut self.chunks, hole);
+            self.chunks.remove(hole);
+            self.vacant_ranges.push(state.range as usize);
             if let Some(range) = self.ranges[state.range as usize].take() {
                 device.sub_allocator.unreserve(range.addresses)?;
             }
@@ -254,9 +263,9 @@ impl Placer for Highwater {
 
     fn largest_free_bytes(&self) -> u64 {
         let mut largest_bytes = 0;
-        for hole in self.holes() {
-            let region = self.chunks[hole.id].region();
-            largest_bytes = largest_bytes.max(self.range_of(hole.id).longest_mapped_bytes(region));
+        for hole in self.arenas.iter().flat_map(|arena| arena.bins.iter_from(&self.chunks, 0)) {
+            let region = self.chunks[hole].region();
+            largest_bytes = largest_bytes.max(self.range_of(hole).longest_mapped_bytes(region));
         }
         largest_bytes
     }

@@ -59,9 +59,18 @@ impl PagedRange {
         self.unmapped_runs(region).map(|run| run.bytes).sum()
     }
 
-    /// The runs of mapped pages that lie wholly within `region`.
-    pub(super) fn mapped_runs_within(&self, region: Region) -> impl Iterator<Item = Region> {
-        self.runs(self.pages_within(region), PageStatus::Mapped)
+    /// Whether any page that lies wholly within `region` is mapped.
+    pub(super) fn has_mapped_page_within(&self, region: Region) -> bool {
+        self.find_page(self.pages_within(region), PageStatus::Mapped).is_some()
+    }
+
+    /// The highest run of mapped pages that lie wholly within `region`.
+    pub(super) fn last_mapped_run_within(&self, region: Region) -> Option<Region> {
+        let pages = self.pages_within(region);
+        let bitmap_end = self.bitmap.len() as u64 * WORD_BITS;
+        let end = self.find_last_page(pages.start..pages.end.min(bitmap_end), PageStatus::Mapped)? + 1;
+        let start = self.find_last_page(pages.start..end, PageStatus::Unmapped).map_or(pages.start, |page| page + 1);
+        Some(Region { address: self.address_of(start), bytes: (end - start) << self.page_shift })
     }
 
     /// How many of the pages that `block` touches lie wholly within `hole`, and so could be given back without it.
@@ -152,6 +161,23 @@ impl PagedRange {
                 return if found < pages.end { Some(found) } else { None };
             }
             page += WORD_BITS - page % WORD_BITS;
+        }
+        None
+    }
+
+    /// The last of these pages that has this status.
+    fn find_last_page(&self, pages: Range<u64>, status: PageStatus) -> Option<u64> {
+        let mut end = pages.end;
+        while end > pages.start {
+            let page = end - 1;
+            let word = self.word_containing(page).unwrap_or(0);
+            let matching_bits = if status == PageStatus::Mapped { word } else { !word };
+            let bits_up_to_page = matching_bits << (WORD_BITS - 1 - page % WORD_BITS);
+            if bits_up_to_page != 0 {
+                let found = page - u64::from(bits_up_to_page.leading_zeros());
+                return if found >= pages.start { Some(found) } else { None };
+            }
+            end = page - page % WORD_BITS;
         }
         None
     }

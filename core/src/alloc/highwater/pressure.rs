@@ -1,35 +1,12 @@
 //! The slow path: mapping new pages, and moving idle ones when the device has no more.
 
+use super::Highwater;
 use super::pages::PageStatus;
-use super::{ArenaHole, Highwater};
+use super::position::HolePosition;
 use crate::alloc::chunks::ChunkId;
 use crate::alloc::metered::AnyDevice;
 use crate::alloc::{DeviceError, Region, Stream};
-use std::cmp::Reverse;
-
-/// A place for a block, at the start or at the end of a hole.
-#[derive(Clone, Copy)]
-struct HolePosition {
-    hole: ArenaHole,
-    /// How far into the hole the block starts.
-    offset_bytes: u64,
-}
-
-/// What it costs to put a block at a position. The fields are compared in this order.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct PositionCost {
-    /// The pages that the block would keep from being given back.
-    pinned_pages: u64,
-    is_borrowed: bool,
-    unmapped_bytes: u64,
-    hole_bytes: u64,
-}
-
-/// Mapped pages that no live block touches.
-struct IdlePages {
-    hole: ArenaHole,
-    run: Region,
-}
+use hashbrown::HashSet;
 
 impl Highwater {
     /// Puts a block at the start of `hole` and maps its pages. If the device is full, the block may go elsewhere.
@@ -62,9 +39,10 @@ impl Highwater {
             return Err(DeviceError::Full);
         }
         let position = self.cheapest_position(bytes, stream).ok_or(DeviceError::Full)?;
-        let is_borrowed = position.hole.owner != stream;
+        let owner = self.owner_of(position.hole);
+        let is_borrowed = owner != stream;
         if is_borrowed {
-            device.sub_allocator.order(position.hole.owner, stream)?;
+            device.sub_allocator.order(owner, stream)?;
         }
         let block = self.take_at(position, bytes);
         if let Err(error) = self.map_block_by_reclaiming(device, block) {
@@ -80,7 +58,7 @@ impl Highwater {
 
     /// Makes a block of `bytes` at this position. What lies before it in the hole stays free.
     fn take_at(&mut self, position: HolePosition, bytes: u64) -> ChunkId {
-        let hole = position.hole.id;
+        let hole = position.hole;
         if position.offset_bytes == 0 {
             return self.take_front(hole, bytes);
         }
@@ -88,32 +66,6 @@ impl Highwater {
         let block = self.take_front(hole, bytes);
         self.free_and_merge(skipped);
         block
-    }
-
-    fn cheapest_position(&self, bytes: u64, stream: Stream) -> Option<HolePosition> {
-        let large_enough = self.holes().filter(|hole| self.chunks[hole.id].bytes >= bytes);
-        let positions = large_enough.flat_map(|hole| self.positions_in(hole, bytes));
-        positions.min_by_key(|position| self.cost_of(*position, bytes, stream))
-    }
-
-    /// The two ends of a hole, where a block can share a page with a neighbour.
-    fn positions_in(&self, hole: ArenaHole, bytes: u64) -> [HolePosition; 2] {
-        let chunk = &self.chunks[hole.id];
-        // The last hole of a range has no neighbour at its end, so its start stands in for that position.
-        let end_offset_bytes = if chunk.after.is_some() { chunk.bytes - bytes } else { 0 };
-        [HolePosition { hole, offset_bytes: 0 }, HolePosition { hole, offset_bytes: end_offset_bytes }]
-    }
-
-    fn cost_of(&self, position: HolePosition, bytes: u64, stream: Stream) -> PositionCost {
-        let range = self.range_of(position.hole.id);
-        let hole = self.chunks[position.hole.id].region();
-        let block = Region { address: hole.address + position.offset_bytes, bytes };
-        PositionCost {
-            pinned_pages: range.pages_pinned_by(block, hole),
-            is_borrowed: position.hole.owner != stream,
-            unmapped_bytes: range.unmapped_bytes(block),
-            hole_bytes: hole.bytes,
-        }
     }
 
     fn unmapped_bytes_of(&self, block: ChunkId) -> u64 {
@@ -158,41 +110,28 @@ impl Highwater {
     }
 
     /// Unmaps idle pages until `wanted_bytes` are given back or none is left, and returns how many bytes that was.
+    ///
+    /// The largest holes go first, and within a hole the highest addresses.
     pub(super) fn unmap_idle_pages(&mut self, device: &mut AnyDevice, wanted_bytes: u64) -> Result<u64, DeviceError> {
         let mut unmapped_bytes = 0;
-        let mut drained_streams = Vec::new();
-        for IdlePages { hole, run } in self.idle_pages() {
-            if unmapped_bytes >= wanted_bytes {
-                break;
-            }
+        let mut drained_streams = HashSet::new();
+        while unmapped_bytes < wanted_bytes
+            && let Some(hole) = self.index_holes().largest_with_idle_pages()
+            && let Some(run) = self.range_of(hole).last_mapped_run_within(self.chunks[hole].region())
+        {
             // A freed block may still be read by work that was queued before the free.
-            if !drained_streams.contains(&hole.owner) {
-                device.sub_allocator.drain(hole.owner)?;
-                drained_streams.push(hole.owner);
+            let owner = self.owner_of(hole);
+            if drained_streams.insert(owner) {
+                device.sub_allocator.drain(owner)?;
             }
             let bytes = run.bytes.min(wanted_bytes - unmapped_bytes).next_multiple_of(self.page_bytes);
             let end_of_run = Region { address: run.end() - bytes, bytes };
-            self.set_page_status(hole.id, end_of_run, PageStatus::Unmapped);
+            self.note_change(hole);
+            self.set_page_status(hole, end_of_run, PageStatus::Unmapped);
             device.unmap(end_of_run)?;
             unmapped_bytes += bytes;
         }
         Ok(unmapped_bytes)
-    }
-
-    /// Every run of idle pages, with the largest holes first, and within a hole the highest addresses first.
-    fn idle_pages(&self) -> Vec<IdlePages> {
-        let mut idle_pages = Vec::new();
-        for hole in self.holes() {
-            let region = self.chunks[hole.id].region();
-            if region.bytes < self.page_bytes {
-                continue;
-            }
-            for run in self.range_of(hole.id).mapped_runs_within(region) {
-                idle_pages.push(IdlePages { hole, run });
-            }
-        }
-        idle_pages.sort_by_key(|idle| Reverse((self.chunks[idle.hole.id].bytes, idle.run.address)));
-        idle_pages
     }
 
     /// Records the status of a run in the range that holds the chunk `id`.
@@ -207,9 +146,8 @@ impl Highwater {
     /// Returns whether that worked. If it did not, the block can never be reused safely.
     #[cold]
     pub(super) fn return_to_owner(&mut self, device: &mut AnyDevice, block: ChunkId) -> bool {
-        let state = &mut self.chunks[block].state;
-        state.is_lent = false;
-        let owner = self.arenas[state.arena as usize].stream;
+        self.chunks[block].state.is_lent = false;
+        let owner = self.owner_of(block);
         let Some(borrower) = self.borrowers.remove(&block) else { return false };
         device.sub_allocator.order(borrower, owner).is_ok()
     }

@@ -1,8 +1,8 @@
 //! `expandable_segments:True`: each pool has one large range of addresses, which is mapped as it fills.
 
-use super::{BlockPool, CachingAllocator, CachingChunkState, ChunkStatus, UnmappedChunkKey};
+use super::{BlockPool, CachingAllocator, CachingChunkState, ChunkStatus};
 use super::{LARGE_SEGMENT_BYTES, SMALL_SEGMENT_BYTES};
-use crate::alloc::chunks::ChunkId;
+use crate::alloc::chunks::{Chunk, ChunkId};
 use crate::alloc::metered::AnyDevice;
 use crate::alloc::{DeviceError, Region};
 
@@ -21,6 +21,23 @@ impl BlockPool {
     pub(super) fn range_bytes(self, device: &AnyDevice) -> u64 {
         let capacity = device.sub_allocator.capacity().clamp(1, MAX_CAPACITY_BYTES);
         (capacity + capacity / RANGE_HEADROOM_DIVISOR).next_multiple_of(self.page_bytes())
+    }
+}
+
+impl Chunk<CachingChunkState> {
+    /// The pages that lie wholly within the chunk, if there are any. Pages count from the start of its segment.
+    pub(super) fn whole_pages(&self) -> Option<Region> {
+        let base = self.state.expandable_base?;
+        let page_bytes = self.state.pool.page_bytes();
+        if self.bytes < page_bytes {
+            return None;
+        }
+        let start_offset = (self.address - base).next_multiple_of(page_bytes);
+        let end_offset = (self.region().end() - base) / page_bytes * page_bytes;
+        if end_offset <= start_offset {
+            return None;
+        }
+        Some(Region { address: base + start_offset, bytes: end_offset - start_offset })
     }
 }
 
@@ -68,41 +85,6 @@ impl CachingAllocator {
         Ok(id)
     }
 
-    /// The first chunk of the lowest run of cached and unmapped chunks that has room for `bytes`.
-    fn find_room_to_expand(&self, pool: BlockPool, bytes: u64) -> Option<ChunkId> {
-        let keys = UnmappedChunkKey::lower_bound(pool, 0)..UnmappedChunkKey::lower_bound(pool, u64::MAX);
-        for unmapped in self.unmapped.range(keys) {
-            let start = match self.chunks[unmapped.id].before {
-                Some(before) if !self.is_live(before) => before,
-                _ => unmapped.id,
-            };
-            if self.has_room_from(start, bytes) {
-                return Some(start);
-            }
-        }
-        None
-    }
-
-    /// Whether the chunks from `start` up to the next live block add up to `bytes`.
-    fn has_room_from(&self, start: ChunkId, bytes: u64) -> bool {
-        let mut room_bytes = 0;
-        let mut next = Some(start);
-        while let Some(id) = next
-            && !self.is_live(id)
-        {
-            room_bytes += self.chunks[id].bytes;
-            if room_bytes >= bytes {
-                return true;
-            }
-            next = self.chunks[id].after;
-        }
-        false
-    }
-
-    fn is_live(&self, id: ChunkId) -> bool {
-        self.chunks[id].state.status == ChunkStatus::Live
-    }
-
     /// Maps whole pages for up to `bytes` of an unmapped chunk, and returns the cached chunk that they join.
     fn map_front(&mut self, device: &mut AnyDevice, id: ChunkId, bytes: u64) -> Result<ChunkId, DeviceError> {
         let chunk = self.chunks[id];
@@ -121,8 +103,8 @@ impl CachingAllocator {
 
     /// Unmaps the whole pages of a cached chunk, and gives back its range if nothing else is left in it.
     pub(super) fn unmap_pages(&mut self, device: &mut AnyDevice, id: ChunkId) -> Result<(), DeviceError> {
-        let Some(pages) = self.whole_pages_of(id) else { return Ok(()) };
         let chunk = self.chunks[id];
+        let Some(pages) = chunk.whole_pages() else { return Ok(()) };
         device.sub_allocator.drain(chunk.state.pool.stream)?;
 
         // The parts of pages at the two ends of the chunk stay cached.
@@ -146,18 +128,5 @@ impl CachingAllocator {
             device.sub_allocator.unreserve(range)?;
         }
         Ok(())
-    }
-
-    /// The pages that lie wholly within a chunk, if there are any. Pages count from the start of its segment.
-    fn whole_pages_of(&self, id: ChunkId) -> Option<Region> {
-        let chunk = &self.chunks[id];
-        let base = chunk.state.expandable_base.unwrap_or(0);
-        let page_bytes = chunk.state.pool.page_bytes();
-        let start_offset = (chunk.address - base).next_multiple_of(page_bytes);
-        let end_offset = (chunk.region().end() - base) / page_bytes * page_bytes;
-        if end_offset <= start_offset {
-            return None;
-        }
-        Some(Region { address: base + start_offset, bytes: end_offset - start_offset })
     }
 }

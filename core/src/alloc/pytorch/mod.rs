@@ -3,19 +3,24 @@
 //! The allocator takes segments from the device, cuts blocks from them, and caches the blocks that are freed. Every
 //! size and threshold here is PyTorch's.
 
+mod cached;
 mod expandable;
+mod first_fit;
 mod layout;
 mod release;
+mod room;
 mod settings;
 
 pub use crate::recording::PytorchSettings;
 pub(crate) use layout::{RecordedBlock, RecordedLayout};
 
-use super::chunks::{Chunk, ChunkId, Chunks};
+use super::chunks::{ChunkId, Chunks};
 use super::metered::AnyDevice;
 use super::placer::{PlacedChunk, Placer};
 use super::{DeviceError, Stream};
-use std::collections::BTreeSet;
+use cached::CachedChunks;
+use first_fit::FirstFitMap;
+use room::UnmappedChunkKey;
 
 /// No block is smaller than this, and sizes are rounded to a multiple of it by default.
 const MIN_BLOCK_BYTES: u64 = 512;
@@ -55,59 +60,23 @@ struct CachingChunkState {
     expandable_base: Option<u64>,
     /// The allocator's `large_request_count` when the chunk was last cached, which gives its age.
     cached_at: u64,
+    /// For an unmapped chunk, whether the allocator's list has a bound on its room.
+    is_room_measured: bool,
 }
 
 impl CachingChunkState {
     /// The state of a chunk that is on no list and in no expandable segment.
     fn new(pool: BlockPool) -> Self {
-        Self { pool, status: ChunkStatus::Live, expandable_base: None, cached_at: 0 }
-    }
-}
-
-/// Sorts cached chunks by pool, then by size, and then by address, as PyTorch does.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct CachedChunkKey {
-    pool: BlockPool,
-    bytes: u64,
-    address: u64,
-    id: ChunkId,
-}
-
-impl CachedChunkKey {
-    fn of(id: ChunkId, chunk: &Chunk<CachingChunkState>) -> Self {
-        Self { pool: chunk.state.pool, bytes: chunk.bytes, address: chunk.address, id }
-    }
-
-    /// A key that is before every chunk of this pool and size.
-    fn lower_bound(pool: BlockPool, bytes: u64) -> Self {
-        Self { pool, bytes, address: 0, id: ChunkId::from_index(0) }
-    }
-}
-
-/// Sorts unmapped chunks by pool and then by address.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct UnmappedChunkKey {
-    pool: BlockPool,
-    address: u64,
-    id: ChunkId,
-}
-
-impl UnmappedChunkKey {
-    fn of(id: ChunkId, chunk: &Chunk<CachingChunkState>) -> Self {
-        Self { pool: chunk.state.pool, address: chunk.address, id }
-    }
-
-    /// A key that is before every chunk of this pool from this address on.
-    fn lower_bound(pool: BlockPool, address: u64) -> Self {
-        Self { pool, address, id: ChunkId::from_index(0) }
+        Self { pool, status: ChunkStatus::Live, expandable_base: None, cached_at: 0, is_room_measured: false }
     }
 }
 
 pub(crate) struct CachingAllocator {
     settings: PytorchSettings,
     chunks: Chunks<CachingChunkState>,
-    cached: BTreeSet<CachedChunkKey>,
-    unmapped: BTreeSet<UnmappedChunkKey>,
+    cached: CachedChunks,
+    /// Each unmapped chunk, with the most room that it can have.
+    unmapped: FirstFitMap<UnmappedChunkKey>,
     /// Garbage collection measures the age of a cached chunk in requests to the large pools.
     large_request_count: u64,
 }
@@ -117,36 +86,49 @@ impl CachingAllocator {
         Self {
             settings,
             chunks: Chunks::default(),
-            cached: BTreeSet::new(),
-            unmapped: BTreeSet::new(),
+            cached: CachedChunks::default(),
+            unmapped: FirstFitMap::new(),
             large_request_count: 0,
         }
     }
 
     /// Merges a chunk with its cached neighbours, and puts it on the list of cached chunks.
     fn list_cached(&mut self, id: ChunkId) {
-        self.chunks.coalesce(id, |neighbour, chunk| self.cached.remove(&CachedChunkKey::of(neighbour, chunk)));
+        self.chunks.coalesce(id, |neighbour, chunk| {
+            let is_cached = chunk.state.status == ChunkStatus::Cached;
+            if is_cached {
+                self.cached.remove(neighbour, chunk);
+            }
+            is_cached
+        });
         let chunk = &mut self.chunks[id];
         chunk.state.status = ChunkStatus::Cached;
         chunk.state.cached_at = self.large_request_count;
-        self.cached.insert(CachedChunkKey::of(id, chunk));
+        self.cached.insert(id, chunk);
+        self.forget_rooms_around(id);
     }
 
     /// Merges a chunk with its unmapped neighbours, and puts it on the list of unmapped chunks.
     fn list_unmapped(&mut self, id: ChunkId) {
-        self.chunks.coalesce(id, |neighbour, chunk| self.unmapped.remove(&UnmappedChunkKey::of(neighbour, chunk)));
-        let chunk = &mut self.chunks[id];
-        chunk.state.status = ChunkStatus::Unmapped;
-        self.unmapped.insert(UnmappedChunkKey::of(id, chunk));
+        self.chunks.coalesce(id, |neighbour, chunk| {
+            let is_unmapped = chunk.state.status == ChunkStatus::Unmapped;
+            if is_unmapped {
+                self.unmapped.remove(UnmappedChunkKey::of(neighbour, chunk));
+            }
+            is_unmapped
+        });
+        self.chunks[id].state.status = ChunkStatus::Unmapped;
+        self.list_unmeasured(id);
+        self.forget_rooms_around(id);
     }
 
     /// Takes a chunk off its list, and marks it as live.
     fn unlist(&mut self, id: ChunkId) {
         let chunk = &mut self.chunks[id];
         if chunk.state.status == ChunkStatus::Unmapped {
-            self.unmapped.remove(&UnmappedChunkKey::of(id, chunk));
+            self.unmapped.remove(UnmappedChunkKey::of(id, chunk));
         } else {
-            self.cached.remove(&CachedChunkKey::of(id, chunk));
+            self.cached.remove(id, chunk);
         }
         chunk.state.status = ChunkStatus::Live;
     }
@@ -160,16 +142,10 @@ impl CachingAllocator {
         self.chunks[id].state.expandable_base.is_some()
     }
 
-    /// The cached chunks of a pool that have at least `min_bytes`, with the smallest first.
-    fn cached_chunks(&self, pool: BlockPool, min_bytes: u64) -> impl DoubleEndedIterator<Item = ChunkId> {
-        let keys = CachedChunkKey::lower_bound(pool, min_bytes)..CachedChunkKey::lower_bound(pool, u64::MAX);
-        self.cached.range(keys).map(|key| key.id)
-    }
-
     /// The cached chunk that PyTorch would use for a request.
     fn find_cached(&self, pool: BlockPool, bytes: u64) -> Option<ChunkId> {
         let mut candidates =
-            self.cached_chunks(pool, bytes).filter(|id| self.settings.expandable || !self.is_expandable(*id));
+            self.cached.all.in_pool(pool, bytes).filter(|id| self.settings.expandable || !self.is_expandable(*id));
         let mut best = candidates.next()?;
         // A chunk that could grow counts at the size that it could reach, so that it is used last.
         for next in candidates {
@@ -269,18 +245,16 @@ impl Placer for CachingAllocator {
     }
 
     fn trim(&mut self, device: &mut AnyDevice) -> Result<(), DeviceError> {
-        let cached_ids: Vec<ChunkId> = self.cached.iter().map(|key| key.id).collect();
-        for id in cached_ids {
-            if self.is_expandable(id) {
-                self.unmap_pages(device, id)?;
-            } else if self.chunks[id].is_whole() {
-                self.release_segment(device, id)?;
-            }
+        for id in self.cached.whole_segments.ids().collect::<Vec<_>>() {
+            self.release_segment(device, id)?;
+        }
+        for id in self.cached.with_whole_pages.ids().collect::<Vec<_>>() {
+            self.unmap_pages(device, id)?;
         }
         Ok(())
     }
 
     fn largest_free_bytes(&self) -> u64 {
-        self.cached.iter().map(|key| key.bytes).max().unwrap_or(0)
+        self.cached.all.ids().map(|id| self.chunks[id].bytes).max().unwrap_or(0)
     }
 }

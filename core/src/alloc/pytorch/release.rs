@@ -6,11 +6,6 @@ use crate::alloc::chunks::ChunkId;
 use crate::alloc::metered::AnyDevice;
 
 impl CachingAllocator {
-    /// Whether a cached chunk is a whole segment that is not expandable.
-    fn is_releasable(&self, id: ChunkId) -> bool {
-        self.chunks[id].is_whole() && !self.is_expandable(id)
-    }
-
     /// Gives back the segment that a cached chunk covers, and returns its size.
     pub(super) fn release_segment(&mut self, device: &mut AnyDevice, id: ChunkId) -> Result<u64, DeviceError> {
         let chunk = self.chunks[id];
@@ -37,13 +32,13 @@ impl CachingAllocator {
             return Ok(false);
         }
         let wanted_bytes = bytes.max(max_split_bytes);
-        let large_enough = self.releasable_segments(pool, wanted_bytes).next();
+        let large_enough = self.cached.whole_segments.in_pool(pool, wanted_bytes).next();
         if let Some(id) = large_enough {
             self.release_segment(device, id)?;
             return Ok(true);
         }
 
-        let largest_first: Vec<ChunkId> = self.releasable_segments(pool, max_split_bytes).rev().collect();
+        let largest_first: Vec<ChunkId> = self.cached.whole_segments.in_pool(pool, max_split_bytes).rev().collect();
         let mut released_bytes = 0;
         for id in largest_first {
             released_bytes += self.release_segment(device, id)?;
@@ -54,11 +49,6 @@ impl CachingAllocator {
         Ok(false)
     }
 
-    /// The releasable segments of a pool that have at least `min_bytes`, with the smallest first.
-    fn releasable_segments(&self, pool: BlockPool, min_bytes: u64) -> impl DoubleEndedIterator<Item = ChunkId> {
-        self.cached_chunks(pool, min_bytes).filter(|id| self.is_releasable(*id))
-    }
-
     /// With `garbage_collection_threshold` and a limit, releases old segments until the reserved bytes are down to the
     /// threshold. Each round releases all the large segments of at least average age.
     pub(super) fn collect_garbage(&mut self, device: &mut AnyDevice) -> Result<(), DeviceError> {
@@ -67,7 +57,7 @@ impl CachingAllocator {
         let threshold_bytes = (threshold_fraction * limit_bytes as f64) as u64;
 
         while device.stats.reserved_bytes > threshold_bytes {
-            let segments = self.releasable_large_segments();
+            let segments: Vec<ChunkId> = self.cached.whole_segments.in_large_pools().collect();
             if segments.is_empty() {
                 break;
             }
@@ -80,11 +70,6 @@ impl CachingAllocator {
             }
         }
         Ok(())
-    }
-
-    /// The releasable segments in the large pools of all streams.
-    fn releasable_large_segments(&self) -> Vec<ChunkId> {
-        self.cached.iter().filter(|key| !key.pool.is_small && self.is_releasable(key.id)).map(|key| key.id).collect()
     }
 
     /// How many large requests there have been since a chunk was cached.
