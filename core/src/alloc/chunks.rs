@@ -6,6 +6,17 @@ use std::ops::{Index, IndexMut};
 
 id!(ChunkId);
 
+#[cfg(test)]
+thread_local! {
+    static LOOK_UPS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
+/// How often this thread has read a chunk by its id. Tests measure a policy's work by this, instead of by a clock.
+#[cfg(test)]
+pub(crate) fn chunk_look_ups() -> u64 {
+    LOOK_UPS.get()
+}
+
 /// A live block or a free run of addresses. Each policy keeps its own `state` for it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Chunk<T> {
@@ -145,6 +156,8 @@ impl<T> Index<ChunkId> for Chunks<T> {
 
     #[inline]
     fn index(&self, id: ChunkId) -> &Chunk<T> {
+        #[cfg(test)]
+        LOOK_UPS.set(LOOK_UPS.get() + 1);
         &self.table[id]
     }
 }

@@ -35,6 +35,8 @@ mod stats;
 
 pub use crate::recording::Annotation;
 pub use attributes::{AllocatorAttributes, ScopeConflict};
+#[cfg(test)]
+pub(crate) use chunks::chunk_look_ups;
 pub use conf::ConfError;
 pub use device::{DeviceError, Region, Stream, SubAllocator, Visited};
 pub use error::{AllocError, Holder, OutOfMemory};

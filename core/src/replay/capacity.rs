@@ -10,6 +10,8 @@ const PAGE_BYTES: u64 = 2 << 20;
 const SCAN_BUDGET_EVENTS: u64 = 20_000_000;
 /// Starting a replay costs about as much as this many events.
 const STARTUP_COST_EVENTS: u64 = 100;
+/// Resuming a replay costs about one event, so this many more sizes take a fraction of a second.
+const MAX_RESUMED_SIZES: u64 = 1 << 19;
 /// While looking for any capacity that is enough, each jump is this many times the one before.
 const STRIDE_GROWTH: u64 = 4;
 
@@ -40,7 +42,10 @@ impl Trace {
             spent_events += latest_cost_events;
             pages += 1;
         }
-        let pages = bisect_pages(&mut trials, pages - 1, max_pages, counter)?;
+        let pages = match scan_by_resuming(&mut trials, pages, max_pages.min(pages + MAX_RESUMED_SIZES)) {
+            Some(pages) => pages,
+            None => bisect_pages(&mut trials, pages - 1, max_pages, counter)?,
+        };
         Some(pages * PAGE_BYTES)
     }
 
@@ -62,6 +67,19 @@ impl Trace {
         }
         peak_bytes
     }
+}
+
+/// Goes on trying each size for as long as no replay has to start again, which costs one replay in all.
+fn scan_by_resuming(trials: &mut SizeTrials, first_pages: u64, last_pages: u64) -> Option<u64> {
+    for pages in first_pages..=last_pages {
+        if !trials.can_resume() {
+            break;
+        }
+        if trials.failed_step(pages * PAGE_BYTES).is_none() {
+            return Some(pages);
+        }
+    }
+    None
 }
 
 /// Finds a number of pages, above `too_few` and at most `max_pages`, that is enough while one less is not.

@@ -15,6 +15,8 @@
 mod builder;
 mod capacity;
 mod fidelity;
+#[cfg(test)]
+mod growth_tests;
 mod outcome;
 mod progress;
 mod replayer;

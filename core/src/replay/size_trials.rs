@@ -44,6 +44,11 @@ impl<'a> SizeTrials<'a> {
         None
     }
 
+    /// Whether a trial on a larger device would go on from the latest failure.
+    pub(super) fn can_resume(&self) -> bool {
+        self.paused.is_some()
+    }
+
     /// A replayer on the setup's device, and the next step for it to apply.
     fn resume_or_start(&mut self) -> (Replayer, usize) {
         if let Some(mut paused) = self.paused.take()

@@ -1,7 +1,8 @@
 use crate::pickles::{MIB, entry, pickle, segment, snapshot};
-use crate::support::{assert_says, fixture, recording, refusal, report, warning_codes};
-use highwater_core::alloc::Policy;
+use crate::support::{Random, assert_says, fixture, recording, refusal, report, warning_codes};
+use highwater_core::alloc::{Policy, Pool, Request};
 use highwater_core::export::alloc_trace;
+use highwater_core::facade::OpenRecording;
 use highwater_core::replay::{Setup, Trace};
 use serde_json::{Value, json};
 use wasm_bindgen_test::wasm_bindgen_test;
@@ -141,6 +142,67 @@ fn the_smallest_capacity_completes_and_none_below_it_does() {
     assert!(highwater < checked_smallest("pytorch", ""));
     assert!(highwater < checked_smallest("bfc", "allow_growth:True"));
     assert_eq!(self::trace("a 0 2000000000000").smallest_capacity(&setup("highwater", "", 0)), None);
+}
+
+/// Blocks of up to 32 MiB come and go at random, and now and then the cache is emptied.
+fn random_trace(seed: u64) -> Trace {
+    let mut random = Random(seed);
+    let mut live = Vec::new();
+    let mut text = String::new();
+    for id in 0..150 {
+        match random.below(20) {
+            0 => text += "e\n",
+            1..8 if !live.is_empty() => text += &format!("f {}\n", live.swap_remove(random.index(live.len()))),
+            _ => {
+                let size_bits = 18 + random.below(8);
+                text += &format!("a {id} {}\n", 1 + random.below(1 << size_bits));
+                live.push(id);
+            }
+        }
+    }
+    trace(text)
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_search_finds_the_first_capacity_on_which_a_fresh_replay_completes() {
+    for seed in 0..12 {
+        let trace = random_trace(seed);
+        for (conf, memory_fraction) in [("", None), ("max_split_size_mb:20", Some(0.8))] {
+            let on_device = |capacity| {
+                let mut setup = setup("pytorch", conf, capacity);
+                setup.memory_fraction = memory_fraction;
+                setup
+            };
+            let first = (0..).step_by(2 << 20).find(|size| trace.replay(&on_device(*size)).oom.is_none());
+            assert_eq!(trace.smallest_capacity(&on_device(0)), first, "seed {seed}");
+        }
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn an_expandable_segment_reuses_a_gap_that_has_grown_since_it_was_too_small() {
+    let mut pool = setup("pytorch", "expandable_segments:True", 1 << 40).pool();
+    let take = |pool: &mut Pool<_>, mib: u64| pool.allocate(&Request::new(mib * MIB), None).unwrap();
+    let [first_gap, wall, second_gap, last_wall, _end] = [20; 5].map(|mib| take(&mut pool, mib));
+    let start = first_gap.address();
+    pool.free(first_gap);
+    pool.free(second_gap);
+    pool.trim().unwrap();
+
+    pool.free(wall);
+    assert_eq!(take(&mut pool, 80).address(), start + 100 * MIB);
+    pool.free(last_wall);
+    assert_eq!(take(&mut pool, 80).address(), start);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_search_counts_its_replays_for_a_watcher() {
+    let open = OpenRecording::new(recording(fixture!("../../examples/oom-fragmented.pickle.gz")));
+    let mut seen = Vec::new();
+    let fit = open.fit_watching(None, None, &mut |it| seen.push((it.finished_replays, it.expected_replays))).unwrap();
+    let count = (fit.settings.len() + fit.failed.len()) as u64;
+    assert!(count > 1);
+    assert_eq!(seen, (0..count).map(|finished| (finished, count)).collect::<Vec<_>>());
 }
 
 #[wasm_bindgen_test(unsupported = test)]

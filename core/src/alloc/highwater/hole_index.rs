@@ -1,7 +1,8 @@
 //! The holes of all arenas in order of size, so that a full device or a trim need not visit each of them.
 //!
 //! Sorting would slow down every request. The index therefore exists only once the slow path has asked for it, and
-//! requests merely note which chunks they change. If it goes unused for long, it is dropped.
+//! requests merely note which chunks they change. If it goes unused for long, it is dropped, and requests take the
+//! fast path again.
 
 use super::Highwater;
 use crate::alloc::chunks::ChunkId;
@@ -89,34 +90,25 @@ impl Highwater {
         self.hole_index.insert(index)
     }
 
-    /// Call this for a hole that is new, or that is about to change its size, its idle pages or its use.
-    #[inline(always)]
+    /// Does what [`Self::take_front`] does, and tells the index.
+    pub(super) fn take_and_note(&mut self, hole: ChunkId, bytes: u64) -> ChunkId {
+        self.note_change(hole);
+        self.take_front(hole, bytes)
+    }
+
+    /// Does what [`Self::free_and_merge`] does, and tells the index.
+    pub(super) fn free_and_note(&mut self, block: ChunkId) {
+        self.note_change(block);
+        for neighbour in [self.chunks[block].before, self.chunks[block].after].into_iter().flatten() {
+            if self.chunks[neighbour].state.is_free {
+                self.note_change(neighbour);
+            }
+        }
+        self.free_and_merge(block);
+    }
+
+    /// Call this for a hole that is new, or whose size, idle pages or use change.
     pub(super) fn note_change(&mut self, id: ChunkId) {
-        if self.hole_index.is_some() {
-            self.add_change(id);
-        }
-    }
-
-    /// Call this for a block that is about to be freed, and so may merge with its neighbours.
-    #[inline(always)]
-    pub(super) fn note_merge(&mut self, id: ChunkId) {
-        if self.hole_index.is_some() {
-            self.add_merge(id);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn add_merge(&mut self, id: ChunkId) {
-        self.add_change(id);
-        for neighbour in [self.chunks[id].before, self.chunks[id].after].into_iter().flatten() {
-            self.add_change(neighbour);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn add_change(&mut self, id: ChunkId) {
         let Some(index) = &mut self.hole_index else { return };
         index.changed.push(id);
         // From here on, building the index anew costs less than catching up.

@@ -160,9 +160,10 @@ impl Highwater {
     }
 
     /// Makes a block of the first `bytes` of a hole. The rest, if there is any, stays free and keeps the hole's id.
+    ///
+    /// Neither this nor [`Self::free_and_merge`] tells the index of holes.
     #[inline(always)]
     fn take_front(&mut self, hole: ChunkId, bytes: u64) -> ChunkId {
-        self.note_change(hole);
         let hole_bytes = self.chunks[hole].bytes;
         let ArenaChunkState { class, arena, range, .. } = self.chunks[hole].state;
         let bins = &mut self.arenas[arena as usize].bins;
@@ -185,7 +186,6 @@ impl Highwater {
     /// Turns a block into a hole, and merges it with the holes beside it.
     #[inline]
     fn free_and_merge(&mut self, id: ChunkId) {
-        self.note_merge(id);
         let chunks = &mut self.chunks;
         let bins = &mut self.arenas[chunks[id].state.arena as usize].bins;
         if let Some(before) = chunks[id].before
@@ -230,18 +230,19 @@ impl Placer for Highwater {
             None => self.add_range(device, arena, bytes)?,
         };
         let region = Region { address: self.chunks[hole].address, bytes };
-        if self.range_of(hole).is_mapped(region) {
+        if self.range_of(hole).is_mapped(region) && self.hole_index.is_none() {
             return Ok(PlacedChunk { id: self.take_front(hole, bytes), region });
         }
-        let block = self.place_on_new_pages(device, hole, bytes, stream)?;
+        let block = self.place_slowly(device, hole, bytes, stream)?;
         Ok(PlacedChunk { id: block, region: self.chunks[block].region() })
     }
 
     // The compiler would make this a call of its own, which shows in the time of every event.
     #[inline(always)]
     fn free(&mut self, device: &mut AnyDevice, id: ChunkId) {
-        let is_reusable = !self.chunks[id].state.is_lent || self.return_to_owner(device, id);
-        if is_reusable {
+        if self.chunks[id].state.is_lent || self.hole_index.is_some() {
+            self.free_slowly(device, id);
+        } else {
             self.free_and_merge(id);
         }
     }

@@ -9,18 +9,22 @@ use crate::alloc::{DeviceError, Region, Stream};
 use hashbrown::HashSet;
 
 impl Highwater {
-    /// Puts a block at the start of `hole` and maps its pages. If the device is full, the block may go elsewhere.
+    /// Puts a block at the start of `hole` and maps any pages that it lacks. If the device is full, the block may go
+    /// elsewhere.
     #[cold]
-    pub(super) fn place_on_new_pages(
+    pub(super) fn place_slowly(
         &mut self,
         device: &mut AnyDevice,
         hole: ChunkId,
         bytes: u64,
         stream: Stream,
     ) -> Result<ChunkId, DeviceError> {
-        let block = self.take_front(hole, bytes);
+        let block = self.take_and_note(hole, bytes);
+        if self.range_of(block).is_mapped(self.chunks[block].region()) {
+            return Ok(block);
+        }
         let Err(error) = self.map_block(device, block) else { return Ok(block) };
-        self.free_and_merge(block);
+        self.free_and_note(block);
         if error != DeviceError::Full {
             return Err(error);
         }
@@ -46,7 +50,7 @@ impl Highwater {
         }
         let block = self.take_at(position, bytes);
         if let Err(error) = self.map_block_by_reclaiming(device, block) {
-            self.free_and_merge(block);
+            self.free_and_note(block);
             return Err(error);
         }
         if is_borrowed {
@@ -60,11 +64,11 @@ impl Highwater {
     fn take_at(&mut self, position: HolePosition, bytes: u64) -> ChunkId {
         let hole = position.hole;
         if position.offset_bytes == 0 {
-            return self.take_front(hole, bytes);
+            return self.take_and_note(hole, bytes);
         }
-        let skipped = self.take_front(hole, position.offset_bytes);
-        let block = self.take_front(hole, bytes);
-        self.free_and_merge(skipped);
+        let skipped = self.take_and_note(hole, position.offset_bytes);
+        let block = self.take_and_note(hole, bytes);
+        self.free_and_note(skipped);
         block
     }
 
@@ -141,11 +145,19 @@ impl Highwater {
         }
     }
 
+    /// Frees a block that may be lent, or that the index of holes must hear of.
+    #[cold]
+    pub(super) fn free_slowly(&mut self, device: &mut AnyDevice, block: ChunkId) {
+        let is_reusable = !self.chunks[block].state.is_lent || self.return_to_owner(device, block);
+        if is_reusable {
+            self.free_and_note(block);
+        }
+    }
+
     /// Makes the owner of a lent block wait for the stream that borrowed it.
     ///
     /// Returns whether that worked. If it did not, the block can never be reused safely.
-    #[cold]
-    pub(super) fn return_to_owner(&mut self, device: &mut AnyDevice, block: ChunkId) -> bool {
+    fn return_to_owner(&mut self, device: &mut AnyDevice, block: ChunkId) -> bool {
         self.chunks[block].state.is_lent = false;
         let owner = self.owner_of(block);
         let Some(borrower) = self.borrowers.remove(&block) else { return false };
