@@ -3,11 +3,15 @@
 use super::setup::AMPLE_CAPACITY_BYTES;
 use super::size_trials::SizeTrials;
 use super::{ReplayCounter, Setup, Step, Trace};
+use crate::alloc::Policy;
 
 /// Capacities are tried in multiples of this, which is the size of a simulated device's pages.
 const PAGE_BYTES: u64 = 2 << 20;
 /// The one-by-one search ends once its failed replays add up to this many events, which take a few seconds.
 const SCAN_BUDGET_EVENTS: u64 = 20_000_000;
+/// Our own policy moves its pages to where they are needed, so a larger device seldom fails it where a smaller one did not.
+/// For it, bisection takes over after this many sizes.
+const MAX_SCANNED_SIZES_OF_HIGHWATER: u64 = 128;
 /// Starting a replay costs about as much as this many events.
 const STARTUP_COST_EVENTS: u64 = 100;
 /// Resuming a replay costs about one event, so this many more sizes take a fraction of a second.
@@ -33,10 +37,15 @@ impl Trace {
 
         let mut trials = SizeTrials::new(self, setup);
         let mut pages = min_bytes.div_ceil(PAGE_BYTES).max(1);
+        let last_scanned_pages = match setup.policy {
+            Policy::Highwater => max_pages.min(pages + MAX_SCANNED_SIZES_OF_HIGHWATER),
+            _ => max_pages,
+        };
         let mut spent_events = 0;
         let mut latest_cost_events = self.steps.len() as u64 + STARTUP_COST_EVENTS;
-        while spent_events < SCAN_BUDGET_EVENTS && pages <= max_pages {
-            counter.start_replay((SCAN_BUDGET_EVENTS - spent_events) / latest_cost_events + bisection_replays(pages));
+        while spent_events < SCAN_BUDGET_EVENTS && pages <= last_scanned_pages {
+            let scans_left = ((SCAN_BUDGET_EVENTS - spent_events) / latest_cost_events).min(last_scanned_pages - pages);
+            counter.start_replay(scans_left + bisection_replays(pages));
             let Some(failed_step) = trials.failed_step(pages * PAGE_BYTES) else { return Some(pages * PAGE_BYTES) };
             latest_cost_events = failed_step as u64 + STARTUP_COST_EVENTS;
             spent_events += latest_cost_events;
