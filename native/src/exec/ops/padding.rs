@@ -49,8 +49,8 @@ fn pad(lowering: &mut Lowering) -> Option<()> {
     for axis in 0..output.rank() {
         // The earlier axes have their borders already, and the later ones do not.
         let mut lines = output.clone();
-        for later_axis in axis + 1..output.rank() {
-            lines = lines.sliced(later_axis, paddings[later_axis].before.max(0), input.dims()[later_axis], 1)?;
+        for (later_axis, padding) in paddings.iter().enumerate().skip(axis + 1) {
+            lines = lines.sliced(later_axis, padding.before.max(0), input.dims()[later_axis], 1)?;
         }
         let start = paddings[axis].before.max(0);
         let length = input.dims()[axis];
