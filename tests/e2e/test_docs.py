@@ -25,6 +25,7 @@ READERS_FILES = {
     "step.pt.trace.json": EXAMPLES / "resnet18-b2.pt.trace.json.gz",
     "step.et.json": EXAMPLES / "resnet18-b2.et.json.gz",
     "dump/step.after_optimizations.hlo.pb": FIXTURES / "xla/mlp.hlo.pb.gz",
+    "exported_model/saved_model.pb": FIXTURES / "tensorflow/keras.saved_model.pb.gz",
     "a.json": FIXTURES / "highwater/tuning-version-1.json",
     "b.json": FIXTURES / "highwater/tuning-version-1.json",
     **{f"job/rank{rank}.highwater": MLP for rank in range(4)},

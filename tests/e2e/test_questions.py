@@ -101,9 +101,9 @@ def test_sizes_that_do_not_suit_a_model_show_the_error(page, view):
     page.goto(view("bert.onnx") + "#view=what-if")
     page.get_by_label("batch").fill("2")
     fill_in(page, "sequence", "9999")
-    expect(page.get_by_role("alert")).to_contain_text("The output shape of Expand")
+    expect(page.get_by_role("alert")).to_contain_text("The input shapes of Expand")
     tab(page, "Memory")
-    expect(page.get_by_role("alert")).to_contain_text("The output shape of Expand")
+    expect(page.get_by_role("alert")).to_contain_text("The input shapes of Expand")
 
 
 def test_a_prediction_is_kept_in_the_address(page, view):

@@ -104,6 +104,7 @@ fn range(op: &Op) -> Option<Tensor> {
 
 fn float_range(op: &Op) -> Option<Tensor> {
     let scalar = |position| op.input(position)?.floats.as_ref()?.first().copied();
-    let length = ((scalar(1)? - scalar(0)?) / scalar(2)?).ceil();
+    // ONNX Runtime divides in doubles, which can give one element more.
+    let length = (f64::from(scalar(1)? - scalar(0)?) / f64::from(scalar(2)?)).ceil();
     if length.is_finite() { Tensor::new(DataType::FLOAT32, vec![length.max(0.0) as i64]) } else { None }
 }

@@ -11,7 +11,7 @@ const PAGE_BYTES: u64 = 2 << 20;
 const SCAN_BUDGET_EVENTS: u64 = 20_000_000;
 /// Our own policy moves its pages to where they are needed, so a larger device seldom fails it where a smaller one did not.
 /// For it, bisection takes over after this many sizes.
-const MAX_SCANNED_SIZES_OF_HIGHWATER: u64 = 128;
+const MAX_SCANNED_SIZES_OF_HIGHWATER: u64 = 32;
 /// Starting a replay costs about as much as this many events.
 const STARTUP_COST_EVENTS: u64 = 100;
 /// Resuming a replay costs about one event, so this many more sizes take a fraction of a second.
