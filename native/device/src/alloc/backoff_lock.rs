@@ -5,6 +5,7 @@
 //! holder meanwhile keeps the pool in its own core's cache, and so gets through a burst of requests at full speed.
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
@@ -17,6 +18,10 @@ const LONGEST_PAUSE: Duration = Duration::from_micros(200);
 pub(super) type BackoffGuard<'a, T> = SpinMutexGuard<'a, T>;
 
 pub(super) struct BackoffLock<T>(SpinMutex<T>);
+
+// Its one user leaves the pool consistent after a panic, so an allocator may be used across `catch_unwind`.
+impl<T> UnwindSafe for BackoffLock<T> {}
+impl<T> RefUnwindSafe for BackoffLock<T> {}
 
 impl<T> BackoffLock<T> {
     pub(super) fn new(value: T) -> Self {
