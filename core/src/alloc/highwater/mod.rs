@@ -230,7 +230,7 @@ impl Placer for Highwater {
             None => self.add_range(device, arena, bytes)?,
         };
         let region = Region { address: self.chunks[hole].address, bytes };
-        if self.range_of(hole).is_mapped(region) && self.hole_index.is_none() {
+        if self.hole_index.is_none() && self.range_of(hole).is_mapped(region) {
             return Ok(PlacedChunk { id: self.take_front(hole, bytes), region });
         }
         let block = self.place_slowly(device, hole, bytes, stream)?;
