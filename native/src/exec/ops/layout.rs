@@ -199,9 +199,6 @@ fn add_gather(
         axes.push(IndexedAxis { size: data.dims()[axis], stride: data.strides()[axis] });
     }
     let aligned = align(unindexed_data)?;
-    if !matches!(aligned.indices.element(), Some(Element::I32 | Element::I64)) {
-        return None;
-    }
 
     let mut views = [aligned.data.broadcast(output.dims())?, aligned.indices.broadcast(output.dims())?, output.clone()];
     StridedView::merge_axes(&mut views);
@@ -210,9 +207,15 @@ fn add_gather(
     Some(())
 }
 
+/// A gather's indices, if they are integers.
+fn index_input(lowering: &Lowering) -> Option<StridedView> {
+    let indices = lowering.input(1)?;
+    if matches!(indices.element(), Some(Element::I32 | Element::I64)) { Some(indices) } else { None }
+}
+
 fn gather(lowering: &mut Lowering) -> Option<()> {
     let output = lowering.output()?;
-    add_gather_along(lowering, &output, &lowering.input(0)?, lowering.axis_attribute(0)?, &lowering.input(1)?)
+    add_gather_along(lowering, &output, &lowering.input(0)?, lowering.axis_attribute(0)?, &index_input(lowering)?)
 }
 
 /// The output has the axes of the indices in place of the data's indexed axis.
@@ -235,7 +238,7 @@ pub(super) fn add_gather_along(
 /// The output has the shape of the indices, which may be smaller than the data along any axis.
 fn gather_elements(lowering: &mut Lowering) -> Option<()> {
     let axis = lowering.axis_attribute(0)?;
-    let indices = lowering.input(1)?;
+    let indices = index_input(lowering)?;
     if indices.rank() != lowering.input(0)?.rank() {
         return None;
     }
@@ -253,7 +256,7 @@ fn gather_elements(lowering: &mut Lowering) -> Option<()> {
 
 /// The last axis of the indices holds one index for each of several axes of the data, which follow the batch axes.
 fn gather_nd(lowering: &mut Lowering) -> Option<()> {
-    let indices = lowering.input(1)?;
+    let indices = index_input(lowering)?;
     let batch_axes = usize::try_from(lowering.op.int_attribute("batch_dims", 0)).ok()?;
     let indexed_axis_count = *indices.dims().last()? as usize;
     let first_indices = indices.without_axis(indices.rank() - 1)?;

@@ -70,23 +70,29 @@ fn add_reduction(
     Some(())
 }
 
+/// The axes that the op lists. If it lists none, that means all of them, or none with `noop_with_empty_axes`.
+fn reduced_axes(op: &onnx_ops::Op, rank: usize) -> Option<Vec<usize>> {
+    let listed = op.attribute_or_input("axes", 1)?;
+    if listed.is_empty() && !op.has_flag("noop_with_empty_axes") {
+        return Some((0..rank).collect());
+    }
+    onnx_ops::resolve_axes(listed, rank)
+}
+
 fn reduce(lowering: &mut Lowering, reduction: Reduction) -> Option<()> {
     let input = lowering.input(0)?;
-    let axes = onnx_ops::resolve_axes(lowering.op.attribute_or_input("axes", 1)?, input.rank())?;
+    let axes = reduced_axes(&lowering.op, input.rank())?;
     if axes.is_empty() && lowering.op.has_flag("noop_with_empty_axes") {
         return lowering.alias_output();
     }
     let output = lowering.output()?;
-    add_reduction(lowering, reduction, &output, &input, |axis| axes.is_empty() || axes.contains(&axis))
+    add_reduction(lowering, reduction, &output, &input, |axis| axes.contains(&axis))
 }
 
 /// Finds the least or the greatest element by folding each reduced axis onto itself, until one element is left.
 fn reduce_by_halves(lowering: &mut Lowering, op: ScalarOp) -> Option<()> {
     let input = lowering.input(0)?;
-    let mut axes = onnx_ops::resolve_axes(lowering.op.attribute_or_input("axes", 1)?, input.rank())?;
-    if axes.is_empty() && !lowering.op.has_flag("noop_with_empty_axes") {
-        axes.extend(0..input.rank());
-    }
+    let axes = reduced_axes(&lowering.op, input.rank())?;
     let output = lowering.output()?;
     if input.is_empty() {
         return lowering.copy(&output, &neutral_element(op, input.element()?));
