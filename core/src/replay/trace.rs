@@ -113,7 +113,10 @@ impl Trace {
 
 /// Warns that the history of a model that has not run lacks its weights, so that it fits where the model would not.
 pub(crate) fn weights_left_out(recording: &Recording) -> Option<Warning> {
-    let costs = recording.model_costs.filter(|_| !recording.has_run())?;
+    if recording.has_run() {
+        return None;
+    }
+    let costs = recording.model_costs?;
     let bytes = costs.weight_bytes.or(costs.parameter_bytes).filter(|bytes| *bytes > 0)?;
     let message = format!("Only the activations are replayed. The weights need {} more.", format_bytes(bytes));
     Some(Warning::new(WarningKind::WeightsLeftOut, message))

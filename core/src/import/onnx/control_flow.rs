@@ -135,7 +135,7 @@ impl ControlFlow<'_, '_> {
         let starts = !op.has_input(1) || op.input_values(1) == Some(&[1]);
         let most_trips = op.input_values(0).and_then(|values| u64::try_from(*values.first()?).ok());
         // Without a condition as an input, the body's is ignored.
-        let trips = most_trips.filter(|_| starts && (goes_on || !op.has_input(1)));
+        let trips = if starts && (goes_on || !op.has_input(1)) { most_trips } else { None };
 
         let mut outputs: Vec<_> =
             carried.iter().zip(&mut trip_outputs).map(|(old, new)| common_shape(old, &new)).collect();
@@ -144,7 +144,7 @@ impl ControlFlow<'_, '_> {
             // A shape that holds through the first trip may follow another that has changed in a later one.
             outputs.fill(None);
         }
-        let alike_trips = trips.filter(|_| are_trips_alike);
+        let alike_trips = if are_trips_alike { trips } else { None };
         let mut stacked_bytes = Amount::exactly(0);
         for slice in trip_outputs {
             let stacked = stacked(slice, alike_trips);

@@ -51,11 +51,11 @@ impl Importer for OnnxImporter {
         let are_inputs_sized = recording.dims.values().all(Option::is_some);
         recording.model_costs = Some(ModelCosts {
             macs: inferred.macs.exact(),
-            macs_at_least: inferred.macs.bound().filter(|_| are_inputs_sized),
+            macs_at_least: if are_inputs_sized { inferred.macs.bound() } else { None },
             parameter_bytes: costs::total_bytes(inferred.weights().filter(|weight| weight.is_parameter)),
             weight_bytes: costs::total_bytes(inferred.weights()),
-            peak_activation_bytes: peak_bytes.exact().filter(|_| !recording.memory.is_empty()),
-            peak_activation_bytes_at_least: peak_bytes.bound().filter(|_| are_inputs_sized),
+            peak_activation_bytes: if recording.memory.is_empty() { None } else { peak_bytes.exact() },
+            peak_activation_bytes_at_least: if are_inputs_sized { peak_bytes.bound() } else { None },
         });
         let graph = Graph::new(inferred.nodes).expect("every input was looked up");
         NodeOutputs::declared_in(&graph).describe_nodes(&graph, &mut recording.strings, &mut recording.workloads);

@@ -146,8 +146,12 @@ impl<'a> ShapeInference<'a, '_> {
     fn look_up(&self, names: impl Iterator<Item = &'a str>, node_name: &str) -> Result<Vec<Option<usize>>, Cause> {
         let mut slots = Vec::new();
         for name in names {
-            let slot = self.value_by_name.get(name).copied().filter(|_| !name.is_empty());
-            if slot.is_none() && !name.is_empty() {
+            if name.is_empty() {
+                slots.push(None);
+                continue;
+            }
+            let slot = self.value_by_name.get(name).copied();
+            if slot.is_none() {
                 return Err(Cause::malformed(format!(
                     "node \"{node_name}\" reads \"{name}\", which is not an input, an initializer or the output of an \
                      earlier node"
@@ -187,7 +191,8 @@ impl<'a> ShapeInference<'a, '_> {
             return Ok(NodeOutcome { outputs: Vec::new(), macs: Amount::UNKNOWN, fault: Some(Unknown::Op) });
         };
         let is_own_fault = run.depends_on_data && are_inputs_known && captured.iter().all(|it| it.tensor.is_some());
-        Ok(NodeOutcome { outputs: run.outputs, macs: run.macs, fault: is_own_fault.then_some(Unknown::Data) })
+        let fault = if is_own_fault { Some(Unknown::Data) } else { None };
+        Ok(NodeOutcome { outputs: run.outputs, macs: run.macs, fault })
     }
 
     fn declared(&self, name: &str) -> Option<Tensor> {
@@ -229,7 +234,7 @@ fn apply_rules(op: &Op, are_inputs_known: bool) -> NodeOutcome {
         }
         Err(fault) => {
             let is_own_fault = fault == Unknown::Op || are_inputs_known;
-            NodeOutcome { outputs: Vec::new(), macs, fault: is_own_fault.then_some(fault) }
+            NodeOutcome { outputs: Vec::new(), macs, fault: if is_own_fault { Some(fault) } else { None } }
         }
     }
 }
