@@ -76,6 +76,12 @@ def test_dropped_ranks_are_a_job_and_each_opens_by_its_number(page, view):
     page.go_back()
     expect(rows(page, "Ranks").last).to_contain_text("straggler")
 
+    page.get_by_role("table", name="Ranks").get_by_role("button", name="Rank", exact=True).click()
+    page.get_by_role("button", name="Rank 1", exact=True).click()
+    expect(peak(page, "allocated")).to_contain_text("64.0 MiB")
+    page.go_back()
+    expect(rows(page, "Ranks").first).to_contain_text("straggler")
+
 
 def test_ranks_that_only_the_contents_tell_are_offered_as_a_job(page, view):
     page.goto(view(*sorted(write_profiled_job(["host-c.json", "host-a.json", "host-b.json"]))))

@@ -3,10 +3,14 @@
 use super::controls::copy_button;
 use super::open_recordings::OpenRecordings;
 use super::recording::RecordingHandle;
+use super::table::heading;
 use super::url_names::show_in;
 use highwater_core::view::job::{JobSummary, RankLink};
-use highwater_core::view::{Cell, SortColumn, Table};
+use highwater_core::view::{Cell, Table};
 use leptos::prelude::*;
+
+/// The URL keeps the table's sort under this key.
+const SORT_KEY: &str = "ranks";
 
 /// The links of a [`JobSummary`] are positions in `members`.
 pub(super) fn ranks_table(
@@ -14,9 +18,10 @@ pub(super) fn ranks_table(
     members: &[RecordingHandle],
     summary: &JobSummary,
 ) -> impl IntoView + use<> {
-    let sort = RwSignal::new(None::<SortColumn>);
+    let sort = recordings.navigator.watch(|state| state.sort_of(SORT_KEY));
+    let set_sort = move |sort| recordings.navigator.go(|state| state.set_sort(SORT_KEY, sort));
     let columns = 0..summary.table.headings.len();
-    let headings = columns.clone().map(|column| heading(&summary.table, column, sort)).collect_view();
+    let headings = columns.clone().map(|column| heading(&summary.table, column, sort, set_sort)).collect_view();
     let largest: Vec<f64> = columns.map(|column| largest_in(&summary.table, column)).collect();
 
     let members = members.to_vec();
@@ -30,7 +35,7 @@ pub(super) fn ranks_table(
             // The links stand for the first cell, which is the rank's number.
             let cells = summary.table.rows[position].cells.iter().zip(&largest).skip(1);
             let cells = cells.map(|(content, largest)| cell(content, *largest));
-            rows.push(view! { <tr><td>{links.collect_view()}</td> {cells.collect_view()}</tr> });
+            rows.push(view! { <tr><td class="number">{links.collect_view()}</td> {cells.collect_view()}</tr> });
         }
         rows
     };
@@ -56,22 +61,6 @@ pub(super) fn rank_button(
     let recording = members[link.recording];
     let open = move |_| recordings.navigator.go(|state| show_in(state, recording, None));
     view! { <button class="link" title=untrack(|| recording.name()) on:click=open>{link.label.clone()}</button> }
-}
-
-/// The first click on a heading puts the largest first. The next reverses that.
-fn heading(table: &Table, column: usize, sort: RwSignal<Option<SortColumn>>) -> impl IntoView + use<> {
-    let own_sort = move || sort.get().filter(|sort| sort.column == column);
-    let aria_sort = move || own_sort().map(|sort| if sort.is_descending { "descending" } else { "ascending" });
-    let on_click = move |_| {
-        let is_descending = own_sort().is_none_or(|sort| !sort.is_descending);
-        sort.set(Some(SortColumn { column, is_descending }));
-    };
-    let is_figure = column > 0 && table.is_numeric(column);
-    view! {
-        <th scope="col" class:number=is_figure aria-sort=aria_sort>
-            <button on:click=on_click>{table.headings[column].clone()}</button>
-        </th>
-    }
 }
 
 fn largest_in(table: &Table, column: usize) -> f64 {

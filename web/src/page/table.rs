@@ -50,7 +50,7 @@ pub(super) fn keyed_table(viewer: Viewer, table: &Table, key: String) -> impl In
 }
 
 /// The first click on a heading sorts numbers in descending order and text in ascending order. The next reverses that.
-fn heading<F: Fn(SortColumn) + 'static>(
+pub(super) fn heading<F: Fn(SortColumn) + 'static>(
     table: &Table,
     column: usize,
     sort: Memo<Option<SortColumn>>,
