@@ -15,6 +15,12 @@ const MAX_WASTE_BYTES: u64 = 128 << 20;
 /// When the device refuses a region, TensorFlow asks for this part of it. Its arithmetic is in `f32` too.
 const BACKOFF_FACTOR: f32 = 0.9;
 
+/// A bound on what the allocator counts as in use for one request.
+pub(crate) fn largest_chunk_for(requested_bytes: u64) -> u64 {
+    let rounded_bytes = requested_bytes.div_ceil(GRANULE_BYTES).saturating_mul(GRANULE_BYTES);
+    rounded_bytes.saturating_add(rounded_bytes.min(MAX_WASTE_BYTES))
+}
+
 /// Sorts free chunks by size and then by address, which is the order in which TensorFlow searches its bins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct FreeChunkKey {

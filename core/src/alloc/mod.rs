@@ -15,7 +15,7 @@
 //! ```
 
 mod attributes;
-mod bfc;
+pub(crate) mod bfc;
 mod chunks;
 mod conf;
 mod device;

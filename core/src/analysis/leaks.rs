@@ -8,6 +8,7 @@ use super::origins::{DeviceAnalysis, Owner, births};
 use super::results::{Leak, LeakKind, StepSource};
 use super::steps::{self, LEAST_STEPS, StepEnds};
 use crate::Basis;
+use crate::alloc::bfc;
 use crate::recording::levels::events_until;
 use crate::recording::{Allocation, AllocationId, EventIndex, Keeper, MemoryHistory, Role, Symbol};
 use hashbrown::HashMap;
@@ -60,9 +61,29 @@ fn leaks_in(device: DeviceAnalysis, steps: &StepEnds) -> Vec<Leak> {
     };
 
     let suspects = search.group_blocks();
-    let growths = suspects.rows.iter().filter_map(|(suspect, lives)| search.growth_of(suspect.owner, lives)).collect();
+    let mut growths: Vec<Growth> =
+        suspects.rows.iter().filter_map(|(suspect, lives)| search.growth_of(suspect.owner, lives)).collect();
+    if device.recording.is_sampled() {
+        drop_rounding(device, &mut growths);
+    }
     let is_training = device.attribution.passes.last().is_some_and(|pass| pass.start.index() >= step_ends[0]);
     kv_caches::without_caches(device, growths, is_training)
+}
+
+/// Samples have one block without a source line, for whatever the allocator has given out beyond the listed arrays.
+/// It holds the rounding of the arrays that leak, so it is a leak of its own only if it outgrows that.
+fn drop_rounding(device: DeviceAnalysis, growths: &mut Vec<Growth>) {
+    let mut most_rounding_bytes = 0;
+    for growth in growths.iter().filter(|growth| growth.leak.site.is_some()) {
+        for id in &growth.blocks {
+            let requested = device.memory.allocations[*id].requested;
+            most_rounding_bytes += bfc::largest_chunk_for(requested) - requested;
+        }
+    }
+    growths.retain(|Growth { leak, .. }| {
+        let is_remainder = leak.site.is_none() && leak.op.is_none() && leak.kind == LeakKind::Swells;
+        !is_remainder || leak.bytes_per_step.saturating_mul(leak.steps) > most_rounding_bytes
+    });
 }
 
 /// The last event that counts. After a failure that it does not survive, a program unwinds and frees what it leaked.

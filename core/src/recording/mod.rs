@@ -138,6 +138,11 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Whether `record` looked at the program's arrays only between steps.
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.coverage.as_ref().is_some_and(|coverage| coverage.memory == MemoryCoverage::BetweenSteps)
+    }
+
     /// An empty recording, with the framework and the allocator that the format implies.
     pub(crate) fn new(format: Format) -> Self {
         Self {

@@ -5,7 +5,7 @@ use crate::Basis;
 use crate::analysis::origins::DeviceAnalysis;
 use crate::analysis::results::{Bytes, Leak, Live, Moment, Oom, Phase, StepsFound};
 use crate::analysis::{holders, leaks, ooms, phases, steps};
-use crate::recording::{EventIndex, MemoryCoverage, levels};
+use crate::recording::{EventIndex, levels};
 use serde::{Deserialize, Serialize};
 
 /// One device's memory.
@@ -102,9 +102,9 @@ impl Memory {
 /// Whether `record` saw this device only during a profile, and has the same memory for the whole run as another.
 fn is_outlasted(device: DeviceAnalysis) -> bool {
     let recording = device.recording;
-    let is_sampled =
-        recording.coverage.as_ref().is_some_and(|coverage| coverage.memory == MemoryCoverage::BetweenSteps);
-    is_sampled && device.memory.step_ends.is_empty() && recording.memory.iter().any(|other| !other.step_ends.is_empty())
+    recording.is_sampled()
+        && device.memory.step_ends.is_empty()
+        && recording.memory.iter().any(|other| !other.step_ends.is_empty())
 }
 
 impl At {

@@ -121,7 +121,10 @@ fn a_bounded_history_still_knows_what_its_dropped_events_left() {
 /// The tracker's list for one device. Its one stack is `train.py:7`, its module `layers.2.mlp`, and its tensor 2 by 4.
 fn block_list(device: &str, complete_since_us: Option<u64>, blocks: Vec<Value>) -> Option<BlockList> {
     let complete_since_ns = complete_since_us.map_or(0, unix_ns);
-    let device = json!({"name": device, "complete_since_ns": complete_since_ns, "blocks": blocks, "failures": []});
+    list_of(json!({"name": device, "complete_since_ns": complete_since_ns, "blocks": blocks, "failures": []}))
+}
+
+fn list_of(device: Value) -> Option<BlockList> {
     let list = json!({
         "frames": [["train.py", 7, "main"]],
         "stacks": [[0, 1]],
@@ -203,6 +206,31 @@ fn a_leak_keeps_its_keeper_when_the_program_frees_everything_at_its_end() {
     assert_eq!(leak.bytes_per_step, 4096);
     assert_eq!(leak.keeper.as_ref().unwrap().kind, KeeperKind::Container);
     assert!(report.findings[0].message.contains("The container seen[...] keeps them."));
+}
+
+/// The sites of the leaks in 12 sampled steps that each keep 64 KiB, beside the allocator's unlisted bytes.
+fn sampled_leak_sites(unlisted_bytes: impl Fn(u64) -> u64) -> Vec<Option<String>> {
+    let mut blocks = Vec::new();
+    let mut steps = Vec::new();
+    for step in 1..=12 {
+        let sampled_us = 100 * step + 90;
+        let died_ns = if step < 12 { unix_ns(sampled_us + 99) } else { 0 };
+        blocks.push(tracked_block(2 * step, 65_536, sampled_us, None, "unknown"));
+        blocks.push(json!([2 * step + 1, unlisted_bytes(step), unix_ns(sampled_us), died_ns, 0, 0, 0, "unknown"]));
+        steps.push([unix_ns(100 * step), unix_ns(sampled_us + 5)]);
+    }
+    let name = "tensors on cpu:0";
+    let device = json!({"name": name, "is_sampled": true, "complete_since_ns": 0, "blocks": blocks, "failures": []});
+    let memory = SavedMemory { history: None, blocks: list_of(device) };
+    let report = Report::of(&assembled_with_blocks(json!({"step_count": 12, "steps": steps}), memory));
+    report.memory[0].leaks.iter().map(|leak| leak.site.clone()).collect()
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_rounding_of_a_sampled_leak_is_no_second_leak() {
+    let site = Some("train.py:7".to_owned());
+    assert_eq!(sampled_leak_sites(|step| 2_000_000 + 200_000 * step), [None, site.clone()]);
+    assert_eq!(sampled_leak_sites(|step| 2_000_000 + 8192 * step), [site]);
 }
 
 /// The report of a CPU whose blocks each live for 10 µs, from 100 µs on and 100 µs apart. Each follows its own mark.
