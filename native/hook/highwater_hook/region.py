@@ -15,7 +15,7 @@ from types import ModuleType
 
 from . import RECORDER_MODULES, exit_handlers, imports, marks, signals
 from .session import Session
-from .watcher import POLL_SECONDS
+from .watcher import QUICK_POLL_SECONDS
 
 
 class ProcessHistory:
@@ -74,7 +74,7 @@ class RegionSession(Session):
 
     def watch(self) -> None:
         signals.leave_to_other_threads()
-        while not self.has_ended.wait(POLL_SECONDS):
+        while not self.has_ended.wait(QUICK_POLL_SECONDS):
             self.guarded(self.poll)()
 
     def poll(self) -> None:

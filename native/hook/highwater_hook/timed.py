@@ -24,7 +24,7 @@ MAX_WINDOW_OPS = 25_000
 # several times the memory that collecting it took.
 MAX_WINDOW_GROWTH_BYTES = 64 << 20
 # A profiler grows steadily. What exceeds this between two polls is taken to be the program's own.
-MAX_GROWTH_PER_POLL_BYTES = 24 << 20
+MAX_GROWTH_PER_POLL_BYTES = 16 << 20
 # A profile within those limits takes no more of the disk than this.
 PROFILE_BYTES = 40 << 20
 

@@ -22,8 +22,8 @@ REQUESTS_FILE = disk.PARTS_FOLDER / "requests"
 SIGNALLED_FILE = disk.PARTS_FOLDER / "signalled"
 
 POLL_SECONDS = 0.2
-# SIGTERM is looked for more often, since the program runs on until it is noticed.
-TERMINATION_POLL_SECONDS = 0.05
+# SIGTERM and a profile's size are looked at more often, since the program runs on until either is noticed.
+QUICK_POLL_SECONDS = 0.05
 # How long a process that was told to end waits for its main thread to stop the profiler.
 TERMINATION_WAIT_SECONDS = 3
 
@@ -37,12 +37,20 @@ class Watcher:
         signals.leave_to_other_threads()
         polled_at = time.monotonic()
         while not self.session.is_over:
-            time.sleep(TERMINATION_POLL_SECONDS)
+            time.sleep(QUICK_POLL_SECONDS)
             if signals.has_arrived(signal.SIGTERM):
                 self.terminate()
             elif time.monotonic() - polled_at >= POLL_SECONDS:
                 self.session.guarded(self.poll)()
                 polled_at = time.monotonic()
+            else:
+                self.session.guarded(self.poll_recorders)()
+
+    def poll_recorders(self) -> None:
+        with self.session.save_lock:
+            if not self.session.is_over:
+                for recorder in self.session.recorders:
+                    recorder.poll()
 
     def poll(self) -> None:
         session = self.session
@@ -74,8 +82,7 @@ class Watcher:
         session = self.session
         if session.has_unsaved_failure:
             session.save_failure()
-        for recorder in session.recorders:
-            recorder.poll()
+        self.poll_recorders()
         # Without a record of the memory there is nothing new to save until a window ends.
         if not session.memory_writers:
             return
