@@ -7,11 +7,17 @@ use crate::alloc::Policy;
 
 /// Capacities are tried in multiples of this, which is the size of a simulated device's pages.
 const PAGE_BYTES: u64 = 2 << 20;
-/// The one-by-one search ends once its failed replays add up to this many events, which take a few seconds.
-const SCAN_BUDGET_EVENTS: u64 = 20_000_000;
-/// Our own policy moves its pages to where they are needed, so a larger device seldom fails it where a smaller one did not.
-/// For it, bisection takes over after this many sizes.
-const MAX_SCANNED_SIZES_OF_HIGHWATER: u64 = 32;
+/// Sizes are tried from the live bytes up until the failed replays add up to this many events. That settles a short
+/// trace for certain.
+const SCAN_BUDGET_EVENTS: u64 = 500_000;
+/// Below the result of a bisection, sizes are tried until this many in a row have failed. In the real traces that were
+/// measured, at most 6 failing sizes lay between two that complete.
+const FAILURES_IN_A_ROW: u64 = 32;
+/// Our own policy moves its pages to where they are needed, so a larger device hardly ever fails it where a smaller one
+/// did not. It needs no scan from the live bytes up, and fewer failures.
+const FAILURES_IN_A_ROW_OF_HIGHWATER: u64 = 8;
+/// The search below a bisection's result also ends after this many events, which take a few seconds.
+const DESCENT_BUDGET_EVENTS: u64 = 20_000_000;
 /// Starting a replay costs about as much as this many events.
 const STARTUP_COST_EVENTS: u64 = 100;
 /// Resuming a replay costs about one event, so this many more sizes take a fraction of a second.
@@ -23,8 +29,9 @@ impl Trace {
     /// The smallest capacity, in steps of 2 MiB, on which a replay was seen to complete. The search goes up to 1 TiB,
     /// or to the setup's capacity if that is more.
     ///
-    /// A trace that completes on one device can fail on a larger one, so sizes are tried one by one from the live
-    /// bytes up. On a long trace that search is cut short and bisection takes over, which may miss a smaller size.
+    /// A trace that completes on one device can fail on a larger one. On a short trace, sizes are therefore tried one by
+    /// one from the live bytes up. Otherwise the search bisects, and then tries the sizes just below the result, so it
+    /// may miss a much smaller size that completes by luck.
     pub fn smallest_capacity(&self, setup: &Setup) -> Option<u64> {
         self.search_capacity(setup, &mut ReplayCounter::new(&mut |_| {}))
     }
@@ -35,27 +42,23 @@ impl Trace {
         let usable_fraction = setup.memory_fraction.unwrap_or(1.0).min(1.0);
         let min_bytes = (self.peak_live_bytes() as f64 / usable_fraction) as u64;
 
-        let mut trials = SizeTrials::new(self, setup);
-        let mut pages = min_bytes.div_ceil(PAGE_BYTES).max(1);
-        let last_scanned_pages = match setup.policy {
-            Policy::Highwater => max_pages.min(pages + MAX_SCANNED_SIZES_OF_HIGHWATER),
-            _ => max_pages,
+        let (scan_budget_events, failures_in_a_row) = match setup.policy {
+            Policy::Highwater => (0, FAILURES_IN_A_ROW_OF_HIGHWATER),
+            _ => (SCAN_BUDGET_EVENTS, FAILURES_IN_A_ROW),
         };
-        let mut spent_events = 0;
-        let mut latest_cost_events = self.steps.len() as u64 + STARTUP_COST_EVENTS;
-        while spent_events < SCAN_BUDGET_EVENTS && pages <= last_scanned_pages {
-            let scans_left = ((SCAN_BUDGET_EVENTS - spent_events) / latest_cost_events).min(last_scanned_pages - pages);
-            counter.start_replay(scans_left + bisection_replays(pages));
-            let Some(failed_step) = trials.failed_step(pages * PAGE_BYTES) else { return Some(pages * PAGE_BYTES) };
-            latest_cost_events = failed_step as u64 + STARTUP_COST_EVENTS;
-            spent_events += latest_cost_events;
-            pages += 1;
+        let mut search = CapacitySearch {
+            trials: SizeTrials::new(self, setup),
+            counter,
+            replay_events: self.steps.len() as u64 + STARTUP_COST_EVENTS,
+            failures_in_a_row,
+            least_pages: min_bytes.div_ceil(PAGE_BYTES).max(1),
+            max_pages,
+        };
+        if let Some(pages) = search.scan(scan_budget_events).or_else(|| search.scan_by_resuming()) {
+            return Some(pages * PAGE_BYTES);
         }
-        let pages = match scan_by_resuming(&mut trials, pages, max_pages.min(pages + MAX_RESUMED_SIZES)) {
-            Some(pages) => pages,
-            None => bisect_pages(&mut trials, pages - 1, max_pages, counter)?,
-        };
-        Some(pages * PAGE_BYTES)
+        let enough_pages = search.bisect()?;
+        Some(search.descend_from(enough_pages) * PAGE_BYTES)
     }
 
     /// The most requested bytes that are ever live together. No smaller device can be enough.
@@ -78,45 +81,92 @@ impl Trace {
     }
 }
 
-/// Goes on trying each size for as long as no replay has to start again, which costs one replay in all.
-fn scan_by_resuming(trials: &mut SizeTrials, first_pages: u64, last_pages: u64) -> Option<u64> {
-    for pages in first_pages..=last_pages {
-        if !trials.can_resume() {
-            break;
-        }
-        if trials.failed_step(pages * PAGE_BYTES).is_none() {
-            return Some(pages);
-        }
-    }
-    None
+struct CapacitySearch<'a, 'watch> {
+    trials: SizeTrials<'a>,
+    counter: &'a mut ReplayCounter<'watch>,
+    /// What one whole replay costs.
+    replay_events: u64,
+    failures_in_a_row: u64,
+    /// Every size below this is known to fail.
+    least_pages: u64,
+    max_pages: u64,
 }
 
-/// Finds a number of pages, above `too_few` and at most `max_pages`, that is enough while one less is not.
-fn bisect_pages(trials: &mut SizeTrials, mut too_few: u64, max_pages: u64, counter: &mut ReplayCounter) -> Option<u64> {
-    let mut stride = 1;
-    let mut enough = loop {
-        if too_few >= max_pages {
-            return None;
+impl CapacitySearch<'_, '_> {
+    /// Tries each size in turn, for as long as the budget lasts.
+    fn scan(&mut self, budget_events: u64) -> Option<u64> {
+        let mut spent_events = 0;
+        while spent_events < budget_events && self.least_pages <= self.max_pages {
+            let scans_left = (budget_events - spent_events) / self.replay_events;
+            self.counter.start_replay(scans_left + bisection_replays(self.least_pages) + self.failures_in_a_row);
+            let Some(failed_step) = self.trials.failed_step(self.least_pages * PAGE_BYTES) else {
+                return Some(self.least_pages);
+            };
+            spent_events += failed_step as u64 + STARTUP_COST_EVENTS;
+            self.least_pages += 1;
         }
-        let pages = (too_few + stride).min(max_pages);
-        counter.start_replay(bisection_replays(pages));
-        if trials.failed_step(pages * PAGE_BYTES).is_none() {
-            break pages;
-        }
-        too_few = pages;
-        stride *= STRIDE_GROWTH;
-    };
-
-    while enough - too_few > 1 {
-        let middle = too_few.midpoint(enough);
-        counter.start_replay(bisection_replays(enough - too_few));
-        if trials.failed_step(middle * PAGE_BYTES).is_some() {
-            too_few = middle;
-        } else {
-            enough = middle;
-        }
+        None
     }
-    Some(enough)
+
+    /// Goes on trying each size for as long as no replay has to start again, which costs one replay in all.
+    fn scan_by_resuming(&mut self) -> Option<u64> {
+        let last_pages = self.max_pages.min(self.least_pages + MAX_RESUMED_SIZES);
+        while self.trials.can_resume() && self.least_pages <= last_pages {
+            if self.trials.failed_step(self.least_pages * PAGE_BYTES).is_none() {
+                return Some(self.least_pages);
+            }
+            self.least_pages += 1;
+        }
+        None
+    }
+
+    /// Finds a number of pages that is enough while one less is not.
+    fn bisect(&mut self) -> Option<u64> {
+        let mut too_few = self.least_pages - 1;
+        let mut stride = 1;
+        let mut enough = loop {
+            if too_few >= self.max_pages {
+                return None;
+            }
+            let pages = (too_few + stride).min(self.max_pages);
+            if self.completes(pages, bisection_replays(pages) + self.failures_in_a_row) {
+                break pages;
+            }
+            too_few = pages;
+            stride *= STRIDE_GROWTH;
+        };
+
+        while enough - too_few > 1 {
+            let middle = too_few.midpoint(enough);
+            if self.completes(middle, bisection_replays(enough - too_few) + self.failures_in_a_row) {
+                enough = middle;
+            } else {
+                too_few = middle;
+            }
+        }
+        Some(enough)
+    }
+
+    /// Looks for smaller sizes than the bisection's that are enough too, and returns the smallest.
+    fn descend_from(&mut self, bisected_pages: u64) -> u64 {
+        let mut enough = bisected_pages;
+        let affordable_replays = DESCENT_BUDGET_EVENTS / self.replay_events;
+        // The bisection has seen the size just below its result fail.
+        let first_untried = bisected_pages - 1;
+        let lowest_pages = self.least_pages.max(first_untried.saturating_sub(affordable_replays));
+        for pages in (lowest_pages..first_untried).rev() {
+            let Some(later_replays) = self.failures_in_a_row.checked_sub(enough - pages) else { break };
+            if self.completes(pages, later_replays.min(pages - lowest_pages)) {
+                enough = pages;
+            }
+        }
+        enough
+    }
+
+    fn completes(&mut self, pages: u64, later_replays: u64) -> bool {
+        self.counter.start_replay(later_replays);
+        self.trials.failed_step(pages * PAGE_BYTES).is_none()
+    }
 }
 
 /// About how many replays it takes to choose among this many sizes.

@@ -222,3 +222,24 @@ fn text_traces_are_read_however_they_were_saved() {
     assert_says(refusal("a 0 1\na 0 1\n"), "0 is allocated while it is still live");
     assert_says(refusal("a 0 1\na 1 -5\n"), "line 2: the file is damaged: \"a 1 -5\" is not an event");
 }
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_long_trace_finds_a_size_below_others_that_fail() {
+    let allocate = |name: &str, mib: u64| format!("a {name} {}\n", mib * MIB);
+    // These steps hold little, but make every replay too long for more than a few sizes to be scanned.
+    let mut text = "a start 256\nf start\n".repeat(30_000);
+    text += &(allocate("left", 8) + &allocate("right", 32) + &allocate("fence", 2));
+    // Holes that no later request fits put the answer far above the live bytes.
+    for index in 0..20 {
+        text += &(allocate(&format!("hole-{index}"), 4) + &allocate(&format!("kept-{index}"), 4));
+    }
+    text.extend((0..20).map(|index| format!("f hole-{index}\n")));
+    text.extend((0..20).map(|index| allocate(&format!("larger-{index}"), 6)));
+    // If the device's end has room for just the small block, best fit puts it there, and left and right can merge.
+    text += &format!("f left\n{}f right\n{}", allocate("small", 6), allocate("large", 40));
+
+    let trace = trace(text);
+    let completes = |mib: u64| trace.replay(&setup("bfc", "", mib * MIB)).oom.is_none();
+    assert_eq!([326, 328, 330, 360, 362].map(completes), [false, true, false, false, true]);
+    assert_eq!(trace.smallest_capacity(&setup("bfc", "", 0)), Some(328 * MIB));
+}

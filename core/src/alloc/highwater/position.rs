@@ -61,8 +61,19 @@ impl Highwater {
         bytes: u64,
         stream: Stream,
     ) -> Option<HolePosition> {
-        let positions = holes.into_iter().flat_map(|hole| self.positions_in(hole, bytes));
-        positions.min_by_key(|position| self.cost_of(*position, bytes, stream))
+        let mut cheapest: Option<(PositionCost, HolePosition)> = None;
+        for position in holes.into_iter().flat_map(|hole| self.positions_in(hole, bytes)) {
+            // The pinned pages rule out most positions, and are much faster to count than the unmapped ones.
+            let pinned_pages = self.pinned_pages(position, bytes);
+            if cheapest.as_ref().is_some_and(|(least, _)| pinned_pages > least.pinned_pages) {
+                continue;
+            }
+            let cost = self.cost_of(position, bytes, stream);
+            if cheapest.as_ref().is_none_or(|(least, _)| cost < *least) {
+                cheapest = Some((cost, position));
+            }
+        }
+        cheapest.map(|(_, position)| position)
     }
 
     /// The two ends of a hole, where a block can share a page with a neighbour.
@@ -73,14 +84,21 @@ impl Highwater {
         [HolePosition { hole, offset_bytes: 0 }, HolePosition { hole, offset_bytes: end_offset_bytes }]
     }
 
+    fn block_at(&self, position: HolePosition, bytes: u64) -> Region {
+        Region { address: self.chunks[position.hole].address + position.offset_bytes, bytes }
+    }
+
+    fn pinned_pages(&self, position: HolePosition, bytes: u64) -> u64 {
+        self.range_of(position.hole)
+            .pages_pinned_by(self.block_at(position, bytes), self.chunks[position.hole].region())
+    }
+
     fn cost_of(&self, position: HolePosition, bytes: u64, stream: Stream) -> PositionCost {
-        let range = self.range_of(position.hole);
         let hole = &self.chunks[position.hole];
-        let block = Region { address: hole.address + position.offset_bytes, bytes };
         PositionCost {
-            pinned_pages: range.pages_pinned_by(block, hole.region()),
+            pinned_pages: self.pinned_pages(position, bytes),
             is_borrowed: self.owner_of(position.hole) != stream,
-            unmapped_bytes: range.unmapped_bytes(block),
+            unmapped_bytes: self.range_of(position.hole).unmapped_bytes(self.block_at(position, bytes)),
             hole_bytes: hole.bytes,
             arena: hole.state.arena,
         }
