@@ -32,10 +32,12 @@ macro_rules! map_slices {
     ($output:expr, $inputs:expr, |$($input:ident),+| $value:expr) => {{
         let output = $output;
         let [$($input),+, ..] = $inputs;
-        $(let $input = &$input[..output.len()];)+
-        for (index, result) in output.iter_mut().enumerate() {
+        let length = output.len();
+        $(let $input = &$input[..length];)+
+        // With an iterator the compiler keeps a bounds check, and then does the last elements one at a time.
+        for index in 0..length {
             $(let $input = $input[index];)+
-            *result = $value;
+            output[index] = $value;
         }
     }};
 }

@@ -3,6 +3,7 @@
 use super::access::{elements_mut, innermost_runs, load, plane, plane_mut, store};
 use super::in_parallel;
 use super::number::ComputeNumber;
+use crate::exec::data::Element;
 use crate::exec::kernel::{BufferAddresses, CumSumKernel, LayerNormKernel, ReduceKernel, SoftmaxKernel};
 use crate::exec::view::StridedView;
 use rten_simd::SimdOp;
@@ -46,11 +47,36 @@ fn sum_in_lanes<T: ComputeNumber>(values: &[T]) -> T {
 }
 
 pub(super) unsafe fn softmax(kernel: &SoftmaxKernel, addresses: BufferAddresses) {
+    if let [row_count, length, 1] = *kernel.input.dims()
+        && kernel.input.element() == Some(Element::F32)
+    {
+        // SAFETY: The caller vouches for the addresses.
+        return unsafe { softmax_of_rows(kernel, addresses, row_count as usize, length as usize) };
+    }
     let transform = |line: &mut [f32]| {
         simd::Softmax::new_mut(line).dispatch();
     };
     // SAFETY: The caller vouches for the addresses.
     unsafe { transform_lines(&kernel.output, &kernel.input, addresses, transform) }
+}
+
+/// The usual softmax is along the last axis, and needs no buffer.
+unsafe fn softmax_of_rows(kernel: &SoftmaxKernel, addresses: BufferAddresses, row_count: usize, length: usize) {
+    let input = addresses.of(&kernel.input);
+    let output = addresses.of(&kernel.output);
+    in_parallel(row_count, length, |rows| {
+        for row in rows {
+            // SAFETY: Both buffers have this row, which is one thread's. It is borrowed twice only from two buffers.
+            let softmax = unsafe {
+                if input == output {
+                    simd::Softmax::new_mut(plane_mut(output, row, length))
+                } else {
+                    simd::Softmax::new(plane(input, row, length), elements_mut(output, row * length, length))
+                }
+            };
+            softmax.dispatch();
+        }
+    });
 }
 
 pub(super) unsafe fn cum_sum<T: ComputeNumber>(kernel: &CumSumKernel, addresses: BufferAddresses) {
