@@ -96,8 +96,16 @@ fn repeats_after_warm_up<'a>(recording: &Recording, compilations: &[Compilation<
 }
 
 fn compilations(recording: &Recording) -> Vec<Compilation<'_>> {
-    let name_of = |span: &Span| &recording.strings[span.name];
-    let mut spans: Vec<&Span> = recording.spans.iter().filter(|span| is_of_compiler(span, name_of(span))).collect();
+    let is_compilers_name: Vec<bool> = recording.strings.rows().iter().map(|name| is_of_compiler(name)).collect();
+    if !is_compilers_name.contains(&true) {
+        return Vec::new();
+    }
+    // A span that has a device repeats one of the host's.
+    let is_on_host = |span: &Span| {
+        span.device.is_none() && matches!(span.kind, SpanKind::Op | SpanKind::Annotation | SpanKind::Other)
+    };
+    let mut spans: Vec<&Span> =
+        recording.spans.iter().filter(|span| is_compilers_name[span.name.index()] && is_on_host(span)).collect();
     spans.sort_by_key(|span| (span.track, span.start_ns, std::cmp::Reverse(span.duration_ns)));
 
     let mut compilations = Vec::new();
@@ -109,11 +117,7 @@ fn compilations(recording: &Recording) -> Vec<Compilation<'_>> {
     compilations
 }
 
-fn is_of_compiler(span: &Span, name: &str) -> bool {
-    // A span that has a device repeats one of the host's.
-    if span.device.is_some() || !matches!(span.kind, SpanKind::Op | SpanKind::Annotation | SpanKind::Other) {
-        return false;
-    }
+fn is_of_compiler(name: &str) -> bool {
     compilers::is_dynamo_compilation(name)
         || compilers::dynamo_version_to_compile(name).is_some()
         || compilers::dynamo_version_that_runs(name).is_some()

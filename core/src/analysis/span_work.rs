@@ -108,9 +108,9 @@ impl<'a> Classifier<'a> {
         let callers = analysis.callers();
         let mut is_wrapper = vec![false; recording.spans.len()];
         for (index, span) in recording.spans.iter().enumerate() {
-            if let Some(parent) = callers.parent(SpanId::from_index(index))
+            if recording.is_from_pytorch()
+                && let Some(parent) = callers.parent(SpanId::from_index(index))
                 && span.kind == SpanKind::Op
-                && recording.is_from_pytorch()
                 && recording.spans[parent.index()].name == span.name
             {
                 is_wrapper[parent.index()] = true;
@@ -128,6 +128,7 @@ impl<'a> Classifier<'a> {
         &self.recording.spans[id.index()]
     }
 
+    #[inline(always)]
     fn traits(&mut self, id: SpanId) -> NameTraits {
         let span = self.span(id);
         let recording = self.recording;

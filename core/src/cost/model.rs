@@ -5,6 +5,7 @@ use crate::Recording;
 use crate::graph::{Graph, Node, NodeId, NodeKind, NodeRef, Output, Port};
 use crate::recording::{Buffer, Execution, Produced};
 use crate::units::format_ns;
+use hashbrown::hash_map::Entry;
 use hashbrown::{HashMap, HashSet};
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
@@ -186,9 +187,19 @@ fn costs_from_spans(recording: &Recording) -> HashMap<NodeId, NodeCost> {
     for span in recording.spans.iter().filter(|span| !span.is_warm_up) {
         let Some(number) = span.node else { continue };
         let node = NodeId(number.index() as u32);
-        let outputs = (0..).zip(graph.node(node).outputs).map(|(slot, output)| as_declared(slot, output)).collect();
-        let execution = Execution { outputs, ..Execution::lasting(span.self_ns) };
-        costs.entry(node).or_default().merge(&NodeCost::of(&execution));
+        match costs.entry(node) {
+            Entry::Occupied(cost) => cost.into_mut().add_time(span.self_ns),
+            Entry::Vacant(place) => {
+                let declared = (0..).zip(graph.node(node).outputs).map(|(slot, output)| as_declared(slot, output));
+                place.insert(NodeCost::of(&Execution {
+                    outputs: declared.collect(),
+                    ..Execution::lasting(span.self_ns)
+                }));
+            }
+        }
+    }
+    for cost in costs.values_mut() {
+        cost.repeat_outputs();
     }
     costs
 }

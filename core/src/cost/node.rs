@@ -84,17 +84,14 @@ impl NodeCost {
 
     /// Adds the costs of later executions. Anything replaces a guess, and a guess adds nothing to measurements.
     pub(super) fn merge(&mut self, later: &Self) {
-        let Some(mean_ns) = self.mean_ns() else {
+        if self.count == 0 {
             self.clone_from(later);
             return;
-        };
-        let Some(later_mean_ns) = later.mean_ns() else { return };
-
-        // The spread of the whole is that within each part, plus that between the two means.
-        let weight = self.count as f64 * later.count as f64 / (self.count as f64 + later.count as f64);
-        self.squared_deviations += later.squared_deviations + (later_mean_ns - mean_ns).powi(2) * weight;
-        self.count = self.count.saturating_add(later.count);
-        self.total_ns = self.total_ns.saturating_add(later.total_ns);
+        }
+        if later.count == 0 {
+            return;
+        }
+        self.add_times(later.count, later.total_ns, later.squared_deviations);
         self.max_ns = self.max_ns.max(later.max_ns);
         for (slot, output) in &later.outputs {
             self.outputs.entry(*slot).and_modify(|earlier| earlier.merge(output)).or_insert_with(|| output.clone());
@@ -104,6 +101,29 @@ impl NodeCost {
         self.persistent_ids.extend(&later.persistent_ids);
         self.flops = add_known(self.flops, later.flops);
         self.bytes_moved = add_known(self.bytes_moved, later.bytes_moved);
+    }
+
+    /// Adds an execution that differs from the node's first only in its time. [`Self::repeat_outputs`] completes it.
+    pub(super) fn add_time(&mut self, duration_ns: u64) {
+        self.add_times(1, duration_ns, 0.0);
+        self.max_ns = self.max_ns.max(duration_ns);
+    }
+
+    /// Counts the outputs of the first execution once for every execution.
+    pub(super) fn repeat_outputs(&mut self) {
+        for output in self.outputs.values_mut() {
+            output.total_bytes = output.total_bytes.saturating_mul(self.count);
+        }
+    }
+
+    /// Both this node and the later executions must have a count above 0.
+    fn add_times(&mut self, count: u64, total_ns: u64, squared_deviations: f64) {
+        // The spread of the whole is that within each part, plus that between the two means.
+        let between_means_ns = total_ns as f64 / count as f64 - self.total_ns as f64 / self.count as f64;
+        let weight = self.count as f64 * count as f64 / (self.count as f64 + count as f64);
+        self.squared_deviations += squared_deviations + between_means_ns.powi(2) * weight;
+        self.count = self.count.saturating_add(count);
+        self.total_ns = self.total_ns.saturating_add(total_ns);
     }
 
     /// How often the node ran. With 0, the other figures are initial guesses.

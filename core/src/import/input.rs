@@ -17,11 +17,35 @@ pub(super) struct Input<'a> {
     buffer_offset: u64,
     /// Whether the source ended too early. The bytes before that point are still given out.
     is_truncated: bool,
+    /// A second reader of the same bytes, which is still at their start.
+    twin: Option<Box<dyn Read + 'a>>,
 }
 
 impl<'a> Input<'a> {
     pub(super) fn new(source: impl Read + 'a) -> Self {
-        Self { source: Box::new(source), buffer: Vec::new(), position: 0, buffer_offset: 0, is_truncated: false }
+        Self {
+            source: Box::new(source),
+            buffer: Vec::new(),
+            position: 0,
+            buffer_offset: 0,
+            is_truncated: false,
+            twin: None,
+        }
+    }
+
+    pub(super) fn with_twin(source: impl Read + 'a, twin: impl Read + 'a) -> Self {
+        Self { twin: Some(Box::new(twin)), ..Self::new(source) }
+    }
+
+    /// A second input of the same bytes, from their start. A pipe or a compressed file has none.
+    pub(super) fn take_twin(&mut self) -> Option<Self> {
+        self.twin.take().map(Self::new)
+    }
+
+    /// The bytes that can be had without reading any.
+    #[inline(always)]
+    pub(super) fn buffered(&self) -> &[u8] {
+        &self.buffer[self.position..]
     }
 
     /// The number of bytes that have been consumed.

@@ -1,4 +1,4 @@
-//! Reads any supported file, in one pass, into a [`Recording`].
+//! Reads any supported file, as a stream, into a [`Recording`].
 //!
 //! The format is recognised by the file's content, and gzip and zstd are decompressed on the way. Each format has a
 //! module that implements `Importer`, and a line in `IMPORTERS`.
@@ -74,7 +74,23 @@ pub fn read(file: &str, source: impl Read) -> Result<Recording, ImportError> {
 
 /// Like [`read`], but with options.
 pub fn read_with(file: &str, source: impl Read, options: &Options) -> Result<Recording, ImportError> {
-    let mut recording = open(file, source)?.read(options).map_err(|fault| fault.in_file(file))?;
+    read_opened(file, open(file, source)?, options)
+}
+
+/// Like [`read_with`], for a file that has been opened twice. An XPlane, whose names follow its events, is then read
+/// faster and in less memory.
+#[doc(hidden)]
+pub fn read_with_twin(
+    file: &str,
+    source: impl Read,
+    twin: impl Read,
+    options: &Options,
+) -> Result<Recording, ImportError> {
+    read_opened(file, open_input(file, Input::with_twin(source, twin))?, options)
+}
+
+fn read_opened(file: &str, opened: OpenedFile<'_>, options: &Options) -> Result<Recording, ImportError> {
+    let mut recording = opened.read(options).map_err(|fault| fault.in_file(file))?;
     if recording.rank.is_none() {
         recording.rank = rank_in_name(file);
     }
@@ -96,7 +112,11 @@ struct OpenedFile<'a> {
 }
 
 fn open<'a>(file: &str, source: impl Read + 'a) -> Result<OpenedFile<'a>, ImportError> {
-    OpenedFile::detect(Input::new(source)).map_err(|cause| Fault::from(cause).in_file(file))
+    open_input(file, Input::new(source))
+}
+
+fn open_input<'a>(file: &str, input: Input<'a>) -> Result<OpenedFile<'a>, ImportError> {
+    OpenedFile::detect(input).map_err(|cause| Fault::from(cause).in_file(file))
 }
 
 impl<'a> OpenedFile<'a> {

@@ -97,7 +97,7 @@ pub(crate) fn parents_first<D: Ord>(
             starts.push((span.start_ns, SpanId::from_index(index)));
         }
     }
-    starts.sort_unstable_by_key(|(start_ns, _)| *start_ns);
+    starts.sort_by_key(|(start_ns, _)| *start_ns);
     for simultaneous in starts.chunk_by_mut(|(first_ns, _), (second_ns, _)| first_ns == second_ns) {
         // Of two spans that start together, the longer one is the parent.
         simultaneous.sort_unstable_by_key(|&(_, id)| (Reverse(spans[id.index()].duration_ns), depth(id), id));

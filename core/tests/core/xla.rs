@@ -73,6 +73,30 @@ fn a_tensorflow_profile_has_ops_and_allocations() {
     assert_says(refusal(&whole[..whole.len() / 2]), "ends too early");
 }
 
+/// What a file gives when it is opened twice, and when it is opened once.
+fn read_both_ways(bytes: &[u8]) -> [Result<Report, String>; 2] {
+    let results =
+        [import::read_with_twin("input", bytes, bytes, &import::Options::default()), import::read("input", bytes)];
+    results.map(|result| result.map(|recording| Report::of(&recording)).map_err(|error| error.to_string()))
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_profile_that_is_opened_twice_reads_the_same() {
+    let mut random = Random(3);
+    for whole in [fixture!("xla/convnet.xplane.pb.gz"), fixture!("xla/mlp.xplane.pb.gz")] {
+        let [twice, once] = read_both_ways(&whole);
+        assert_eq!(twice.unwrap(), once.unwrap());
+        for _ in 0..20 {
+            let mut damaged = whole.clone();
+            damaged[random.index(whole.len())] ^= 0x88;
+            for bytes in [&damaged, &whole[..random.index(whole.len())]] {
+                let [twice, once] = read_both_ways(bytes);
+                assert_eq!(twice, once);
+            }
+        }
+    }
+}
+
 #[wasm_bindgen_test(unsupported = test)]
 fn damage_never_panics() {
     let mut sources = vec![fixture!("xla/mlp.hlo.pb.gz"), fixture!("xla/convnet.xplane.pb.gz")];

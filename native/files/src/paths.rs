@@ -18,6 +18,11 @@ pub fn reader(path: &Path) -> Result<Box<dyn Read>> {
     Ok(if is_standard(path) { Box::new(io::stdin().lock()) } else { Box::new(open(path)?) })
 }
 
+/// On macOS, the names under `/dev` share one position with the descriptor that they stand for.
+pub fn can_be_read_twice(path: &Path) -> bool {
+    !is_standard(path) && !path.starts_with("/dev") && path.is_file()
+}
+
 pub fn check_not_input(path: &Path, inputs: &[PathBuf]) -> Result<()> {
     let is_input = path.is_file() && inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
     ensure!(!is_input, "{}: this is one of the inputs; choose another name for what is written", path.display());

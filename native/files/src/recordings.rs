@@ -98,7 +98,11 @@ impl<'a> Inputs<'a> {
 
     fn read(&self, path: &Path, is_only_group: bool) -> Result<Recording> {
         let reader = self.observer.watch_file(path, paths::reader(path)?, is_only_group);
-        Ok(import::read_with(&path.to_string_lossy(), reader, self.options)?)
+        let name = path.to_string_lossy();
+        if paths::can_be_read_twice(path) {
+            return Ok(import::read_with_twin(&name, reader, paths::open(path)?, self.options)?);
+        }
+        Ok(import::read_with(&name, reader, self.options)?)
     }
 }
 

@@ -17,7 +17,10 @@ fuzz_target!(|bytes: &[u8]| -> Corpus {
     {
         return Corpus::Reject;
     }
-    if let Ok(recording) = import::read("input", bytes) {
+    let is_read_once = import::read("input", bytes).is_ok();
+    let read_twice = import::read_with_twin("input", bytes, bytes, &import::Options::default());
+    assert_eq!(read_twice.is_ok(), is_read_once);
+    if let Ok(recording) = read_twice {
         exercise(recording);
     }
     Corpus::Keep

@@ -1,6 +1,6 @@
 //! The timed work, summed for each op and set of input shapes. The analyses of categories and rates start from this.
 
-use super::steps::step_at;
+use super::steps::StepFinder;
 use super::work::DeviceWork;
 use crate::Recording;
 use crate::analysis::span_work::WorkOfSpan;
@@ -104,6 +104,7 @@ struct LongestSpan {
 struct Tally<'a> {
     recording: &'a Recording,
     has_steps: bool,
+    steps: StepFinder<'a>,
     is_counted_call: Vec<bool>,
     groups: Groups<GroupKey, GroupTotals>,
     modules: Groups<Symbol, ModuleTotals>,
@@ -119,6 +120,7 @@ impl<'a> TimedCalls<'a> {
         let mut tally = Tally {
             recording,
             has_steps: step_count > 0,
+            steps: StepFinder::new(&recording.steps),
             is_counted_call: vec![false; recording.spans.len()],
             groups: Groups::default(),
             modules: Groups::default(),
@@ -184,13 +186,13 @@ impl Tally<'_> {
     }
 
     /// A kernel belongs to the step that launched it. One without a launch is taken to belong to some step.
-    fn is_in_step(&self, span: &Span) -> bool {
+    fn is_in_step(&mut self, span: &Span) -> bool {
         let issued_ns = match span.link {
             _ if !span.kind.is_on_gpu() => span.start_ns,
             Some(launch) => self.recording.spans[launch.index()].start_ns,
             None => return true,
         };
-        !self.has_steps || step_at(&self.recording.steps, issued_ns).is_some()
+        !self.has_steps || self.steps.step_at(issued_ns).is_some()
     }
 }
 

@@ -98,8 +98,7 @@ impl NodeStepTimes {
 ///
 /// A node that launched kernels costs what they took, and any other node costs its time on the host.
 pub(super) fn timed_on(recording: &Recording, nodes: impl Iterator<Item = NodeId>) -> HashMap<NodeId, TimedOn> {
-    let wanted: HashSet<NodeId> = nodes.collect();
-    let has_device_work = recording.spans.iter().any(|span| span.kind.is_on_gpu());
+    let mut wanted: HashSet<NodeId> = nodes.collect();
     let mut places = HashMap::new();
     if recording.spans.is_empty() {
         return places;
@@ -112,15 +111,27 @@ pub(super) fn timed_on(recording: &Recording, nodes: impl Iterator<Item = NodeId
             *longest = execution;
         }
     }
+    // A node's last span tells, and a node that runs in every step has one near the end.
+    for span in recording.spans.iter().rev() {
+        if wanted.is_empty() {
+            break;
+        }
+        if let Some(node) = span.node.map(|number| NodeId(number.index() as u32))
+            && wanted.remove(&node)
+        {
+            places.insert(node, if span.kind.is_on_gpu() { TimedOn::Device } else { TimedOn::Host });
+        }
+    }
+    if longest_runs.is_empty() {
+        return places;
+    }
+
     // A run was timed on the host if an op's span has the very same times.
+    let has_device_work = recording.spans.iter().any(|span| span.kind.is_on_gpu());
     let times_of = |run: &Execution| (run.start_ns, run.duration_ns);
     let mut is_on_host_by_times: HashMap<_, _> = longest_runs.values().map(|run| (times_of(run), false)).collect();
     for span in &recording.spans {
-        if let Some(node) = span.node.map(|number| NodeId(number.index() as u32))
-            && wanted.contains(&node)
-        {
-            places.insert(node, if span.kind.is_on_gpu() { TimedOn::Device } else { TimedOn::Host });
-        } else if has_device_work
+        if has_device_work
             && span.kind == SpanKind::Op
             && let Some(is_on_host) = is_on_host_by_times.get_mut(&(Some(span.start_ns), span.duration_ns))
         {

@@ -21,8 +21,30 @@ struct DeviceEnds {
 
 /// The position of the step during which the host was at `time_ns`.
 pub(super) fn step_at(steps: &[RecordedStep], time_ns: u64) -> Option<usize> {
-    let position = steps.partition_point(|step| step.start_ns <= time_ns).checked_sub(1)?;
-    if time_ns < host_end_ns(&steps[position]) { Some(position) } else { None }
+    StepFinder::new(steps).step_at(time_ns)
+}
+
+/// Finds the steps of many times, which is fastest if they mostly follow each other.
+pub(super) struct StepFinder<'a> {
+    steps: &'a [RecordedStep],
+    /// How many steps had begun by the time that was last asked about.
+    begun_count: usize,
+}
+
+impl<'a> StepFinder<'a> {
+    pub(super) fn new(steps: &'a [RecordedStep]) -> Self {
+        Self { steps, begun_count: 0 }
+    }
+
+    pub(super) fn step_at(&mut self, time_ns: u64) -> Option<usize> {
+        let has_begun = |step: &RecordedStep| step.start_ns <= time_ns;
+        let (earlier, later) = self.steps.split_at(self.begun_count);
+        if !earlier.last().is_none_or(has_begun) || later.first().is_some_and(has_begun) {
+            self.begun_count = self.steps.partition_point(has_begun);
+        }
+        let position = self.begun_count.checked_sub(1)?;
+        if time_ns < host_end_ns(&self.steps[position]) { Some(position) } else { None }
+    }
 }
 
 fn host_end_ns(step: &RecordedStep) -> u64 {

@@ -23,6 +23,9 @@ struct SyncTotals {
 
 /// The `rows` longest, and also the one that causes the most idle time.
 pub(super) fn by_line(analysis: Analysis, host: &HostWaits, rows: usize) -> Vec<HostSync> {
+    if host.syncs.is_empty() {
+        return Vec::new();
+    }
     let recording = analysis.recording;
     let mut sites = Sites::new(recording);
     let mut groups = Groups::<_, SyncTotals>::default();

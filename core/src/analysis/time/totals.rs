@@ -73,6 +73,9 @@ impl<'a> TimeByName<'a> {
 
 /// Gives each kernel its short name, and the op for which it runs the longest.
 pub(super) fn describe_kernels(analysis: Analysis, mut kernels: Vec<TotalTime>) -> Vec<TotalTime> {
+    if kernels.is_empty() {
+        return kernels;
+    }
     let recording = analysis.recording;
     let mut op_times_by_kernel = HashMap::<Symbol, BTreeMap<Symbol, u64>>::new();
     for (index, span) in recording.spans.iter().enumerate().filter(|(_, span)| span.kind == SpanKind::Kernel) {

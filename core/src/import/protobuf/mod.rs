@@ -18,7 +18,7 @@ use prost::Message;
 /// The deepest real message is about a tenth of this.
 const MAX_DEPTH: usize = 100;
 /// A 64-bit number takes at most this many bytes, at seven bits in each.
-const MAX_VARINT_BYTES: usize = 10;
+pub(super) const MAX_VARINT_BYTES: usize = 10;
 
 /// A cursor over the fields of a message, in either form.
 pub(super) trait Fields {

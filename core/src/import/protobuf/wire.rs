@@ -7,6 +7,8 @@ use prost::encoding::{decode_varint, encode_varint};
 /// Protobuf's own limit.
 const MAX_FIELD_BYTES: u64 = i32::MAX as u64;
 const MAX_ONE_BYTE_VARINT: u8 = 0x7f;
+/// A key and a length of one byte each.
+const SHORT_HEADER_BYTES: usize = 2;
 
 /// A field's key has the wire type in its low bits, and the field's number above them.
 const WIRE_TYPE_BITS: u32 = 3;
@@ -88,6 +90,24 @@ impl<'a, 'source> Wire<'a, 'source> {
         }
         self.message_ends.pop();
         Ok(None)
+    }
+
+    /// The length of the next field's payload, if that field has this small number, is short and is wholly buffered.
+    /// [`Self::take_short_field`] then reads it, in a fraction of the usual time.
+    #[inline(always)]
+    pub(in crate::import) fn peek_short_field(&self, number: u32) -> Option<usize> {
+        let [key @ ..=MAX_ONE_BYTE_VARINT, length @ ..=MAX_ONE_BYTE_VARINT, rest @ ..] = self.input.buffered() else {
+            return None;
+        };
+        let length = usize::from(*length);
+        let is_wanted = u64::from(*key) == u64::from(number) << WIRE_TYPE_BITS | LENGTH_DELIMITED;
+        let field_end = self.input.offset() + (SHORT_HEADER_BYTES + length) as u64;
+        if is_wanted && length <= rest.len() && field_end <= *self.message_ends.last()? { Some(length) } else { None }
+    }
+
+    #[inline(always)]
+    pub(in crate::import) fn take_short_field(&mut self, payload_bytes: usize) -> Result<&[u8], Cause> {
+        Ok(&self.input.take(SHORT_HEADER_BYTES + payload_bytes)?[SHORT_HEADER_BYTES..])
     }
 
     /// The outermost message has no length, and ends with the file.

@@ -2,6 +2,7 @@
 
 use super::fields::{event, stat};
 use super::stats::{EventStats, StatValue};
+use crate::import::protobuf::MAX_VARINT_BYTES;
 
 /// A field's key has the wire type in its low bits, and the field's number above them.
 const WIRE_TYPE_BITS: u32 = 3;
@@ -9,6 +10,7 @@ const VARINT: u32 = 0;
 const FIXED_64: u32 = 1;
 const LENGTH_DELIMITED: u32 = 2;
 const FIXED_32: u32 = 5;
+const STAT_KEY: u8 = (event::STATS << WIRE_TYPE_BITS | LENGTH_DELIMITED) as u8;
 
 /// Each byte of a varint has seven bits of the number, and a top bit that says whether more follow.
 const VARINT_BITS_PER_BYTE: u32 = 7;
@@ -26,7 +28,23 @@ impl Event {
     #[inline]
     pub(super) fn decode<'a>(mut bytes: &'a [u8], stats: &mut EventStats<'a>) -> Option<Self> {
         let mut decoded = Self::default();
+        // Profilers write the fields in this order, so the loop is left with little but the stats.
+        if let Some(id) = take_varint_field(&mut bytes, event::METADATA_ID) {
+            decoded.metadata_id = id as i64;
+        }
+        if let Some(offset_ps) = take_varint_field(&mut bytes, event::OFFSET_PS) {
+            decoded.offset_ps = offset_ps as i64;
+        }
+        if let Some(duration_ps) = take_varint_field(&mut bytes, event::DURATION_PS) {
+            decoded.duration_ps = duration_ps as i64;
+        }
         while !bytes.is_empty() {
+            if let [STAT_KEY, length @ ..VARINT_CONTINUES, rest @ ..] = bytes {
+                let (stat, later_fields) = rest.split_at_checked(usize::from(*length))?;
+                decode_stat(stat, stats)?;
+                bytes = later_fields;
+                continue;
+            }
             match take_field(&mut bytes)? {
                 (event::METADATA_ID, FieldValue::Varint(id)) => decoded.metadata_id = id as i64,
                 (event::OFFSET_PS, FieldValue::Varint(offset_ps)) => decoded.offset_ps = offset_ps as i64,
@@ -43,6 +61,12 @@ impl Event {
 #[inline(always)]
 fn decode_stat<'a>(mut bytes: &'a [u8], stats: &mut EventStats<'a>) -> Option<()> {
     let mut metadata_id = 0;
+    if let Some(id) = take_varint_field(&mut bytes, stat::METADATA_ID) {
+        metadata_id = id as i64;
+        if stats.kind_of(metadata_id).is_none() {
+            return Some(());
+        }
+    }
     let mut value = StatValue::Missing;
     while !bytes.is_empty() {
         match take_field(&mut bytes)? {
@@ -86,16 +110,27 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, FieldValue<'a>)> {
     Some((key >> WIRE_TYPE_BITS, value))
 }
 
+/// Takes an integer field with a small number off the front of `bytes`, if it is there and valid.
+#[inline(always)]
+fn take_varint_field(bytes: &mut &[u8], number: u32) -> Option<u64> {
+    let mut rest = bytes.strip_prefix(&[(number << WIRE_TYPE_BITS | VARINT) as u8])?;
+    let value = take_varint(&mut rest)?;
+    *bytes = rest;
+    Some(value)
+}
+
 /// prost's `decode_varint` is slow near the end of a slice, which is where all of a short message lies.
 #[inline(always)]
 fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;
     let mut number = u64::from(byte & !VARINT_CONTINUES);
-    let mut shift = 0;
-    while byte >= VARINT_CONTINUES {
+    // The loop has a fixed length, so that it is unrolled.
+    for position in 1..MAX_VARINT_BYTES as u32 {
+        if byte < VARINT_CONTINUES {
+            return Some(number);
+        }
         byte = *bytes.split_off_first()?;
-        shift += VARINT_BITS_PER_BYTE;
-        number |= u64::from(byte & !VARINT_CONTINUES).checked_shl(shift)?;
+        number |= u64::from(byte & !VARINT_CONTINUES) << (position * VARINT_BITS_PER_BYTE);
     }
-    Some(number)
+    if byte < VARINT_CONTINUES { Some(number) } else { None }
 }

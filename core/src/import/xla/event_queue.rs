@@ -1,4 +1,4 @@
-//! A plane's events come before the names that give them meaning, so they wait here, compressed.
+//! Keeps the events of a file that can be read only once, compressed.
 
 use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use prost::encoding::{decode_varint, encode_varint};
@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 /// Events are compressed in blocks of about this size, so a small file is not compressed at all.
 const BLOCK_BYTES: usize = 1 << 20;
 
-/// A queue of encoded events, each stored after its length. All are pushed before any is popped.
+/// A queue of encoded events, each stored after its length. All of a plane's are pushed before any is popped.
 #[derive(Default)]
 pub(super) struct EventQueue {
     compressed_blocks: VecDeque<Box<[u8]>>,

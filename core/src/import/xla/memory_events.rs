@@ -132,8 +132,8 @@ fn tpu_reserved_bytes(stats: &EventStats) -> Option<i64> {
 
 /// Puts one allocator's changes in order, and gives them their final times, sizes and nodes.
 fn prepare_changes(changes: &mut [MemoryChange], origin_ns: u64, resolved: &[ResolvedNode]) {
-    // Within one nanosecond the frees come first.
-    changes.sort_unstable_by_key(|change| (change.time_ns, change.action == MemoryAction::Allocate, change.address));
+    // Within one nanosecond the frees come first. Each thread's changes are in order, and this sort merges such runs.
+    changes.sort_by_key(|change| (change.time_ns, change.action == MemoryAction::Allocate, change.address));
     let mut previous_total = None;
     for change in changes {
         change.time_ns -= origin_ns;

@@ -5,6 +5,7 @@ mod event;
 mod event_queue;
 mod event_workloads;
 mod fields;
+mod id_table;
 mod memory_events;
 mod plane;
 mod products;
@@ -13,6 +14,7 @@ mod profile_nodes;
 mod program;
 mod shapes;
 mod stats;
+mod waiting_events;
 mod workloads;
 
 use super::error::Fault;

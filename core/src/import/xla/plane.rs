@@ -1,20 +1,20 @@
 //! One plane of a profile: a host or a device, with a line of events for each thread or stream.
 
-use super::event_queue::EventQueue;
 use super::fields;
-use super::stats::{EventStats, NO_NAMES, StatNames};
+use super::id_table::IdTable;
+use super::stats::{EventStats, NO_NAMES, StatName, StatNames};
+use super::waiting_events::WaitingEvents;
 use crate::frameworks::xla;
 use crate::import::Cause;
 use crate::import::protobuf::{Fields, Wire};
 use crate::strings::{Strings, Symbol};
-use hashbrown::HashMap;
 use highwater_proto::xla::{EventMetadataEntry, StatMetadataEntry, XStat};
 
 #[derive(Default)]
 pub(super) struct Plane {
     pub(super) name: String,
     pub(super) lines: Vec<PlaneLine>,
-    pub(super) event_metadata: HashMap<i64, EventMetadata>,
+    pub(super) event_metadata: IdTable<EventMetadata>,
     pub(super) own_stats: Vec<XStat>,
     pub(super) stat_names: StatNames,
 }
@@ -23,7 +23,7 @@ pub(super) struct Plane {
 pub(super) struct PlaneLine {
     pub(super) name: String,
     pub(super) start_ns: i64,
-    /// How many of the events in the plane's queue belong to this line.
+    /// How many of the events that are waiting belong to this line.
     pub(super) event_count: u64,
 }
 
@@ -32,9 +32,34 @@ pub(super) struct EventMetadata {
     pub(super) name: Symbol,
     /// The instruction that the events ran, if they are on a TPU's line of instructions.
     pub(super) instruction: Symbol,
-    pub(super) is_python_call: bool,
+    pub(super) meaning: EventMeaning,
     pub(super) tensorflow_op: Option<TensorflowOp>,
     pub(super) stats: Vec<XStat>,
+}
+
+/// What an event's name tells of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EventMeaning {
+    Allocation,
+    Free,
+    /// This marks the end of an op that has a span of its own.
+    EndOfOp,
+    PythonCall,
+    CommandBufferLaunch,
+    Other,
+}
+
+impl EventMeaning {
+    fn of(name: &str) -> Self {
+        match name {
+            "MemoryAllocation" => Self::Allocation,
+            "MemoryDeallocation" => Self::Free,
+            _ if name.starts_with("end: ") => Self::EndOfOp,
+            _ if xla::python_call_of_event(name).is_some() => Self::PythonCall,
+            _ if xla::launches_command_buffer(name) => Self::CommandBufferLaunch,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// The two parts of `node:Op`, which is how a profile names one of TensorFlow's ops.
@@ -63,49 +88,22 @@ fn instruction_name<'a>(name: &'a str, display_name: &'a str) -> &'a str {
 
 impl Plane {
     /// Reads the plane that comes next, and puts the events of all its lines into `events`, in order.
-    pub(super) fn read(wire: &mut Wire, events: &mut EventQueue, strings: &mut Strings) -> Result<Self, Cause> {
+    pub(super) fn read(wire: &mut Wire, events: &mut WaitingEvents, strings: &mut Strings) -> Result<Self, Cause> {
         let mut plane = Self::default();
+        let mut event_metadata = Vec::new();
+        let mut stat_names = Vec::new();
         wire.enter()?;
         while let Some(number) = wire.next()? {
             match number {
                 fields::plane::NAME => plane.name = String::from_utf8_lossy(wire.payload()?).into_owned(),
                 fields::plane::LINES => plane.lines.push(read_line(wire, events)?),
-                fields::plane::EVENT_METADATA => plane.read_event_metadata(wire, strings)?,
-                fields::plane::STAT_METADATA => plane.read_stat_metadata(wire)?,
+                fields::plane::EVENT_METADATA => event_metadata.push(read_event_metadata(wire, strings)?),
+                fields::plane::STAT_METADATA => stat_names.push(read_stat_name(wire)?),
                 fields::plane::STATS => plane.own_stats.push((wire as &mut dyn Fields).decode()?),
                 _ => wire.skip()?,
             }
         }
-        Ok(plane)
-    }
-
-    fn read_event_metadata(&mut self, wire: &mut dyn Fields, strings: &mut Strings) -> Result<(), Cause> {
-        let entry: EventMetadataEntry = wire.decode()?;
-        let stored = entry.value.unwrap_or_default();
-        let name = String::from_utf8_lossy(&stored.name);
-        let display_name = String::from_utf8_lossy(&stored.display_name);
-
-        // Other names have colons too, but only an op is displayed as the part after the colon.
-        let mut tensorflow_op = None;
-        if name.rsplit_once(':').is_some_and(|(_, op)| !op.is_empty() && op == display_name) {
-            tensorflow_op = TensorflowOp::parse(&name, strings);
-        }
-        let python_call = xla::python_call_of_event(&name);
-        let metadata = EventMetadata {
-            name: strings.intern(python_call.unwrap_or(&name)),
-            instruction: strings.intern(instruction_name(&name, &display_name)),
-            is_python_call: python_call.is_some(),
-            tensorflow_op,
-            stats: stored.stats,
-        };
-        self.event_metadata.insert(entry.key, metadata);
-        Ok(())
-    }
-
-    fn read_stat_metadata(&mut self, wire: &mut dyn Fields) -> Result<(), Cause> {
-        let entry: StatMetadataEntry = wire.decode()?;
-        self.stat_names.insert(entry.key, entry.value.unwrap_or_default().name);
-        Ok(())
+        Ok(Self { event_metadata: IdTable::new(event_metadata), stat_names: IdTable::new(stat_names), ..plane })
     }
 
     /// Sorts stats by their kind.
@@ -116,7 +114,33 @@ impl Plane {
     }
 }
 
-fn read_line(wire: &mut Wire, events: &mut EventQueue) -> Result<PlaneLine, Cause> {
+fn read_event_metadata(wire: &mut dyn Fields, strings: &mut Strings) -> Result<(i64, EventMetadata), Cause> {
+    let entry: EventMetadataEntry = wire.decode()?;
+    let stored = entry.value.unwrap_or_default();
+    let name = String::from_utf8_lossy(&stored.name);
+    let display_name = String::from_utf8_lossy(&stored.display_name);
+
+    // Other names have colons too, but only an op is displayed as the part after the colon.
+    let mut tensorflow_op = None;
+    if name.rsplit_once(':').is_some_and(|(_, op)| !op.is_empty() && op == display_name) {
+        tensorflow_op = TensorflowOp::parse(&name, strings);
+    }
+    let metadata = EventMetadata {
+        name: strings.intern(xla::python_call_of_event(&name).unwrap_or(&name)),
+        instruction: strings.intern(instruction_name(&name, &display_name)),
+        meaning: EventMeaning::of(&name),
+        tensorflow_op,
+        stats: stored.stats,
+    };
+    Ok((entry.key, metadata))
+}
+
+fn read_stat_name(wire: &mut dyn Fields) -> Result<(i64, StatName), Cause> {
+    let entry: StatMetadataEntry = wire.decode()?;
+    Ok((entry.key, StatName::new(entry.value.unwrap_or_default().name)))
+}
+
+fn read_line(wire: &mut Wire, events: &mut WaitingEvents) -> Result<PlaneLine, Cause> {
     let mut line = PlaneLine::default();
     wire.enter()?;
     while let Some(field) = wire.next_or_integer()? {
@@ -126,6 +150,10 @@ fn read_line(wire: &mut Wire, events: &mut EventQueue) -> Result<PlaneLine, Caus
             (fields::line::EVENTS, None) => {
                 events.push(wire.payload()?);
                 line.event_count += 1;
+                while let Some(length) = wire.peek_short_field(fields::line::EVENTS) {
+                    events.push(wire.take_short_field(length)?);
+                    line.event_count += 1;
+                }
             }
             _ => wire.skip()?,
         }

@@ -3,9 +3,10 @@
 use super::event::Event;
 use super::event_queue::EventQueue;
 use super::memory_events::MemoryEvents;
-use super::plane::{EventMetadata, Plane, PlaneLine, TensorflowOp};
+use super::plane::{EventMeaning, EventMetadata, Plane, PlaneLine, TensorflowOp};
 use super::profile_nodes::{NodeMention, ProfileGraph, ProfileNodes};
 use super::stats::{EventStats, StatKind};
+use super::waiting_events::WaitingEvents;
 use super::{event_workloads, fields, malformed};
 use crate::cost::work;
 use crate::frameworks::compilers;
@@ -15,7 +16,9 @@ use crate::import::error::Fault;
 use crate::import::memory_changes::MemoryAction;
 use crate::import::protobuf::{Fields, Wire};
 use crate::import::{Cause, Input, nesting, skipped};
-use crate::recording::{Format, NodeNumber, RecordedStep, Recording, Span, SpanKind, WarningKind, Workloads};
+use crate::recording::{
+    Format, NodeNumber, RecordedStep, Recording, Span, SpanKind, WarningKind, WorkloadId, Workloads,
+};
 use crate::strings::{Strings, Symbol};
 use hashbrown::HashMap;
 use highwater_proto::xla::HloProto;
@@ -27,9 +30,16 @@ const PS_PER_NS: i64 = 1_000;
 const EARLIEST_UNIX_NS: u64 = 1_000_000_000_000_000_000;
 
 pub(super) fn read(input: &mut Input<'_>) -> Result<Recording, Fault> {
+    // The twin goes ahead, so that whoever watches the input sees the progress of the slower reader.
+    match input.take_twin() {
+        Some(mut twin) => read_space(Wire::new(&mut twin), WaitingEvents::in_file(Wire::new(input))),
+        None => read_space(Wire::new(input), WaitingEvents::Queued(EventQueue::default())),
+    }
+}
+
+fn read_space(mut wire: Wire, mut events: WaitingEvents) -> Result<Recording, Fault> {
     let mut reader = XspaceReader::new();
-    let mut wire = Wire::new(input);
-    match reader.read_planes(&mut wire) {
+    match reader.read_planes(&mut wire, &mut events) {
         Ok(()) => {}
         Err(Cause::Truncated) if !reader.recording.spans.is_empty() => reader.recording.warnings.cut_short(),
         Err(cause) => return Err(cause.at(wire.place())),
@@ -58,14 +68,13 @@ impl XspaceReader {
         }
     }
 
-    fn read_planes(&mut self, wire: &mut Wire) -> Result<(), Cause> {
+    fn read_planes(&mut self, wire: &mut Wire, events: &mut WaitingEvents) -> Result<(), Cause> {
         while let Some(number) = wire.next()? {
             if number != fields::space::PLANES {
                 wire.skip()?;
                 continue;
             }
-            let mut events = EventQueue::default();
-            let plane = Plane::read(wire, &mut events, &mut self.recording.strings)?;
+            let plane = Plane::read(wire, events, &mut self.recording.strings)?;
             self.add_programs(&plane)?;
             if let Some(start_ns) = plane.stats(&plane.own_stats).integer(StatKind::ProfileStartTime) {
                 self.start_unix_ns = u64::try_from(start_ns).ok();
@@ -77,7 +86,7 @@ impl XspaceReader {
             let has_streams = plane.lines.iter().any(|line| xla::is_stream_line(&line.name));
             for line in &plane.lines {
                 let role = if is_device { Some(DeviceLine::named(&line.name, has_streams)) } else { None };
-                self.add_line(&plane, line, role, &mut events)?;
+                self.add_line(&plane, line, role, events)?;
             }
         }
         Ok(())
@@ -85,10 +94,10 @@ impl XspaceReader {
 
     /// A compiled program is stored as a stat of some event metadata.
     fn add_programs(&mut self, plane: &Plane) -> Result<(), Cause> {
-        for (metadata_id, metadata) in &plane.event_metadata {
+        for (metadata_id, metadata) in plane.event_metadata.iter() {
             let stats = plane.stats(&metadata.stats);
             if let Some(bytes) = stats.bytes(StatKind::HloProto) {
-                let program_id = stats.integer(StatKind::ProgramId).unwrap_or(*metadata_id);
+                let program_id = stats.integer(StatKind::ProgramId).unwrap_or(metadata_id);
                 self.nodes.add_program(program_id, HloProto::decode(bytes).map_err(malformed)?);
             }
         }
@@ -101,7 +110,7 @@ impl XspaceReader {
         plane: &Plane,
         line: &PlaneLine,
         role: Option<DeviceLine>,
-        events: &mut EventQueue,
+        events: &mut WaitingEvents,
     ) -> Result<(), Cause> {
         let track_name = format!("{} {}", plane.name, line.name);
         let track = *self.tracks.entry_ref(&track_name).or_insert_with(|| self.recording.add_track(&track_name));
@@ -110,10 +119,13 @@ impl XspaceReader {
         let first_span = self.recording.spans.len();
         for _ in 0..line.event_count {
             let mut stats = EventStats::new(&plane.stat_names);
-            let Some(event) = Event::decode(events.pop(), &mut stats) else {
+            let Some(event) = Event::decode(events.pop()?, &mut stats) else {
                 return Err(Cause::malformed(format!("an event of the line \"{}\" is not valid protobuf", line.name)));
             };
             let Some(metadata) = self.usable_metadata(plane, &event) else { continue };
+            if role.is_none() && is_thread_pool_marker(&event, metadata, &stats) {
+                continue;
+            }
             let span = Span { track, device, ..span_of(&event, metadata, line) };
             if role == Some(DeviceLine::Summary) {
                 self.recording.spans.push(span);
@@ -130,7 +142,7 @@ impl XspaceReader {
     /// Returns `None`, with a warning, for an event that has to be skipped.
     fn usable_metadata<'a>(&mut self, plane: &'a Plane, event: &Event) -> Option<&'a EventMetadata> {
         let Recording { strings, warnings, .. } = &mut self.recording;
-        let Some(metadata) = plane.event_metadata.get(&event.metadata_id) else {
+        let Some(metadata) = plane.event_metadata.get(event.metadata_id) else {
             if event.duration_ps != 0 {
                 warnings.add(WarningKind::UnknownWork, || "An event that has no name was skipped.".into());
             }
@@ -151,11 +163,10 @@ impl XspaceReader {
         metadata: &EventMetadata,
         stats: &EventStats,
     ) {
-        match (&self.recording.strings[metadata.name], role) {
-            ("MemoryAllocation", _) => self.add_memory_change(MemoryAction::Allocate, span.start_ns, stats),
-            ("MemoryDeallocation", _) => self.add_memory_change(MemoryAction::Free, span.start_ns, stats),
-            // This marks the end of an op that has a span of its own.
-            (name, _) if name.starts_with("end: ") => {}
+        match (metadata.meaning, role) {
+            (EventMeaning::Allocation, _) => self.add_memory_change(MemoryAction::Allocate, span.start_ns, stats),
+            (EventMeaning::Free, _) => self.add_memory_change(MemoryAction::Free, span.start_ns, stats),
+            (EventMeaning::EndOfOp, _) => {}
             (_, None) => self.add_host_span(span, metadata, stats),
             (_, Some(DeviceLine::Stream)) => self.add_device_span(span, None, metadata, stats),
             (_, Some(DeviceLine::Instructions)) => {
@@ -215,21 +226,21 @@ impl XspaceReader {
             let step = RecordedStep { start_ns: span.start_ns, duration_ns: span.duration_ns, is_warm_up: false };
             self.recording.steps.push(step);
         } else if span.duration_ns == 0 {
-            // These are the thread pool's markers, which make up most of a file.
             return;
         } else if stats.bytes(StatKind::FunctionCall).is_some_and(compilers::is_traced_call) {
             let count = stats.integer(StatKind::TracingCount).unwrap_or(1);
             let name = compilers::span_of_tracing(&self.recording.strings[span.name], count);
             span.name = self.recording.strings.intern(&name);
-        } else if metadata.is_python_call {
+        } else if metadata.meaning == EventMeaning::PythonCall {
             span.kind = SpanKind::Python;
-        } else if xla::launches_command_buffer(&self.recording.strings[span.name]) {
+        } else if metadata.meaning == EventMeaning::CommandBufferLaunch {
             skipped::command_buffer(&mut self.recording.warnings);
         }
         self.recording.spans.push(span);
     }
 
     /// The provisional id of an event's instruction, or else of its TensorFlow op.
+    #[inline(always)]
     fn node_of(
         &mut self,
         instruction: Option<Symbol>,
@@ -246,18 +257,29 @@ impl XspaceReader {
         };
         let id = self.nodes.provisional_id(mention, tensorflow_op);
         if self.nodes.workload_mut(id).is_none() {
-            let strings = &mut self.recording.strings;
-            let workload = if let Some(name) = instruction {
-                let name = strings[name].to_owned();
-                let text = strings[metadata.name].to_owned();
-                event_workloads::of_instruction(&name, &text, stats, strings)
-            } else {
-                // Unlike an instruction, an op may have other shapes in each run.
-                work::workload_without_shapes(tensorflow_op?.op, strings)
-            };
-            *self.nodes.workload_mut(id) = Some(self.recording.workloads.intern(workload));
+            *self.nodes.workload_mut(id) = Some(self.workload_of_node(instruction, tensorflow_op, metadata, stats)?);
         }
         Some(NodeNumber::from_index(id.index()))
+    }
+
+    #[cold]
+    fn workload_of_node(
+        &mut self,
+        instruction: Option<Symbol>,
+        tensorflow_op: Option<TensorflowOp>,
+        metadata: &EventMetadata,
+        stats: &EventStats,
+    ) -> Option<WorkloadId> {
+        let strings = &mut self.recording.strings;
+        let workload = if let Some(name) = instruction {
+            let name = strings[name].to_owned();
+            let text = strings[metadata.name].to_owned();
+            event_workloads::of_instruction(&name, &text, stats, strings)
+        } else {
+            // Unlike an instruction, an op may have other shapes in each run.
+            work::workload_without_shapes(tensorflow_op?.op, strings)
+        };
+        Some(self.recording.workloads.intern(workload))
     }
 
     fn finish(self) -> Result<Recording, Cause> {
@@ -270,13 +292,18 @@ impl XspaceReader {
             self.start_unix_ns.map(|start_ns| start_ns + origin_ns)
         };
 
+        let mut has_device_work = false;
         for span in &mut recording.spans {
             span.start_ns -= origin_ns;
+            assign_node(span, &graph, &recording.workloads);
+            has_device_work |= span.kind.is_on_gpu();
         }
-        assign_nodes(&mut recording.spans, &graph, &recording.workloads);
-        event_workloads::count_each_run_once(&mut recording);
-        if !graph.nodes.is_empty() {
-            warn_of_kernels_without_nodes(&mut recording);
+        if has_device_work {
+            unassign_launching_ops(&mut recording.spans, graph.nodes.len());
+            event_workloads::count_each_run_once(&mut recording);
+            if !graph.nodes.is_empty() {
+                warn_of_kernels_without_nodes(&mut recording);
+            }
         }
         for step in &mut recording.steps {
             step.start_ns -= origin_ns;
@@ -310,6 +337,13 @@ fn warn_of_kernels_without_nodes(recording: &mut Recording) {
     }
 }
 
+/// These instants make up most of a file, and tell nothing that Highwater reads.
+#[inline(always)]
+fn is_thread_pool_marker(event: &Event, metadata: &EventMetadata, stats: &EventStats) -> bool {
+    let is_plain = metadata.meaning == EventMeaning::Other && metadata.tensorflow_op.is_none();
+    event.duration_ps == 0 && is_plain && stats.is_empty() && metadata.stats.is_empty()
+}
+
 fn span_of(event: &Event, metadata: &EventMetadata, line: &PlaneLine) -> Span {
     let time_ns = |offset_ps: i64| line.start_ns.saturating_add(offset_ps / PS_PER_NS).max(0) as u64;
     let start_ns = time_ns(event.offset_ps);
@@ -324,21 +358,23 @@ fn launching_op(stats: &EventStats, strings: &mut Strings) -> Option<TensorflowO
     TensorflowOp::parse(&name, strings)
 }
 
-/// Replaces the spans' provisional node ids, and names each span of an op by the op's type.
-fn assign_nodes(spans: &mut [Span], graph: &ProfileGraph, workloads: &Workloads) {
-    let mut has_device_work = vec![false; graph.nodes.len()];
-    for span in spans.iter_mut() {
-        let Some(provisional_id) = span.node else { continue };
-        let node = graph.resolved[provisional_id.index()];
-        span.node = Some(NodeNumber::from_index(node.id.index()));
-        if span.kind == SpanKind::Op {
-            span.name = node.op;
-            span.workload = span.workload.or(workloads.of_node(node.id));
-        } else {
-            has_device_work[node.id.index()] = true;
-        }
+/// Replaces a span's provisional node id, and names the span of an op by the op's type.
+fn assign_node(span: &mut Span, graph: &ProfileGraph, workloads: &Workloads) {
+    let Some(provisional_id) = span.node else { return };
+    let node = graph.resolved[provisional_id.index()];
+    span.node = Some(NodeNumber::from_index(node.id.index()));
+    if span.kind == SpanKind::Op {
+        span.name = node.op;
+        span.workload = span.workload.or(workloads.of_node(node.id));
     }
-    // On a GPU the host only launches the work, so a node costs what its kernels took.
+}
+
+/// On a GPU the host only launches the work, so a node costs what its kernels took.
+fn unassign_launching_ops(spans: &mut [Span], node_count: usize) {
+    let mut has_device_work = vec![false; node_count];
+    for node in spans.iter().filter(|span| span.kind.is_on_gpu()).filter_map(|span| span.node) {
+        has_device_work[node.index()] = true;
+    }
     for span in spans {
         if span.kind == SpanKind::Op && span.node.is_some_and(|node| has_device_work[node.index()]) {
             span.node = None;

@@ -23,6 +23,13 @@ pub(super) enum NodeMention {
     Instruction { program_id: Option<i64>, module: Option<Symbol>, name: Symbol },
 }
 
+impl NodeMention {
+    fn name(self) -> Symbol {
+        let (Self::Tensorflow { name } | Self::Instruction { name, .. }) = self;
+        name
+    }
+}
+
 struct MentionedNode {
     mention: NodeMention,
     /// The framework's op, if any event has told it. For an instruction, it is the op that was compiled to it.
@@ -35,6 +42,8 @@ struct MentionedNode {
 pub(super) struct ProfileNodes {
     mentioned: Vec<MentionedNode>,
     provisional_ids: HashMap<NodeMention, NodeId>,
+    /// For each name's symbol, the node that was last mentioned by it. Few names are shared, so this spares the search.
+    latest_by_name: Vec<Option<NodeId>>,
     programs: BTreeMap<i64, HloProto>,
 }
 
@@ -56,13 +65,25 @@ impl ProfileNodes {
     }
 
     /// The node's position in [`ProfileGraph::resolved`].
+    #[inline(always)]
     pub(super) fn provisional_id(&mut self, mention: NodeMention, op: Option<TensorflowOp>) -> NodeId {
+        let id = match self.latest_by_name.get(mention.name().index()) {
+            Some(&Some(latest)) if self.mentioned[latest.index()].mention == mention => latest,
+            _ => self.find_or_add(mention),
+        };
+        let node = &mut self.mentioned[id.index()];
+        node.op = node.op.or(op);
+        id
+    }
+
+    fn find_or_add(&mut self, mention: NodeMention) -> NodeId {
         let id = *self.provisional_ids.entry(mention).or_insert_with(|| {
             self.mentioned.push(MentionedNode { mention, op: None, workload: None });
             NodeId(self.mentioned.len() as u32 - 1)
         });
-        let node = &mut self.mentioned[id.index()];
-        node.op = node.op.or(op);
+        let name_index = mention.name().index();
+        self.latest_by_name.resize(self.latest_by_name.len().max(name_index + 1), None);
+        self.latest_by_name[name_index] = Some(id);
         id
     }
 
@@ -102,8 +123,7 @@ impl ProfileNodes {
 
 impl MentionedNode {
     fn to_node(&self, strings: &Strings) -> Node {
-        let (NodeMention::Tensorflow { name } | NodeMention::Instruction { name, .. }) = self.mention;
-        let name = &strings[name];
+        let name = &strings[self.mention.name()];
         let kind = xla::instruction_kind(name);
         let Some(source) = self.op else { return Node::new(name, kind) };
         if matches!(self.mention, NodeMention::Tensorflow { .. }) {

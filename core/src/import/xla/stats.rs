@@ -1,18 +1,17 @@
 //! The stats of a profile's events. A stat is a named value.
 
+use super::id_table::IdTable;
 use crate::import::json;
 use crate::strings::{Strings, Symbol};
-use hashbrown::HashMap;
 use highwater_proto::xla::{XStat, x_stat::Value};
 use smallvec::SmallVec;
+use std::cell::OnceCell;
 
 /// What the profiler writes for a name that it was not given. The last is a TPU's.
 pub(super) const NO_NAMES: [&str; 3] = ["", "(null)", "dummy"];
 
 /// Few events have more of the stats that Highwater reads.
 const USUAL_STAT_COUNT: usize = 16;
-/// This bounds the table that a false id can make.
-const MAX_SMALL_ID: usize = 4_095;
 
 /// The stats that Highwater reads.
 #[derive(Clone, Copy)]
@@ -97,30 +96,19 @@ impl StatKind {
 }
 
 /// The names of one plane's stats, by their ids.
-#[derive(Default)]
-pub(super) struct StatNames {
-    /// A stat may refer to any of these texts as its value.
-    texts: HashMap<i64, Box<[u8]>>,
-    /// Profilers number their stats from 1, so a table spares nearly every stat a search.
-    kinds_by_small_id: Vec<Option<StatKind>>,
+pub(super) type StatNames = IdTable<StatName>;
+
+/// A stat may also refer to any name as its value.
+pub(super) struct StatName {
+    text: Box<[u8]>,
+    kind: Option<StatKind>,
+    /// Millions of events refer to a few texts, so each is interned once.
+    symbol: OnceCell<Option<Symbol>>,
 }
 
-impl StatNames {
-    pub(super) fn insert(&mut self, id: i64, name: Vec<u8>) {
-        if let Ok(index @ ..=MAX_SMALL_ID) = usize::try_from(id) {
-            let length = self.kinds_by_small_id.len().max(index + 1);
-            self.kinds_by_small_id.resize(length, None);
-            self.kinds_by_small_id[index] = StatKind::named(&name);
-        }
-        self.texts.insert(id, name.into());
-    }
-
-    #[inline(always)]
-    fn kind(&self, id: i64) -> Option<StatKind> {
-        match usize::try_from(id) {
-            Ok(index @ ..=MAX_SMALL_ID) => *self.kinds_by_small_id.get(index)?,
-            _ => StatKind::named(self.texts.get(&id)?),
-        }
+impl StatName {
+    pub(super) fn new(text: Vec<u8>) -> Self {
+        Self { kind: StatKind::named(&text), text: text.into(), symbol: OnceCell::new() }
     }
 }
 
@@ -162,10 +150,16 @@ impl<'a> EventStats<'a> {
         Self { names, positions: [0; StatKind::COUNT], values: SmallVec::new() }
     }
 
+    /// Returns `None` if Highwater does not read the stats with this id.
+    #[inline(always)]
+    pub(super) fn kind_of(&self, id: i64) -> Option<StatKind> {
+        self.names.get(id)?.kind
+    }
+
     /// Of two stats of one kind, the later counts.
     #[inline(always)]
     pub(super) fn set(&mut self, id: i64, value: StatValue<'a>) {
-        let Some(kind) = self.names.kind(id) else { return };
+        let Some(kind) = self.kind_of(id) else { return };
         match self.position(kind) {
             Some(position) => self.values[position] = value,
             None => self.add(kind, value),
@@ -176,7 +170,7 @@ impl<'a> EventStats<'a> {
     #[inline]
     pub(super) fn inherit(&mut self, shared: &'a [XStat]) {
         for stat in shared.iter().rev() {
-            if let Some(kind) = self.names.kind(stat.metadata_id)
+            if let Some(kind) = self.kind_of(stat.metadata_id)
                 && self.position(kind).is_none()
             {
                 self.add(kind, StatValue::of(stat));
@@ -200,6 +194,11 @@ impl<'a> EventStats<'a> {
         self.position(kind).map_or(StatValue::Missing, |position| self.values[position])
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     #[inline]
     pub(super) fn has(&self, kind: StatKind) -> bool {
         !matches!(self.value(kind), StatValue::Missing)
@@ -219,15 +218,25 @@ impl<'a> EventStats<'a> {
     pub(super) fn bytes(&self, kind: StatKind) -> Option<&'a [u8]> {
         match self.value(kind) {
             StatValue::Bytes(bytes) => Some(bytes),
-            StatValue::Reference(id) => Some(self.names.texts.get(&id)?),
+            StatValue::Reference(id) => Some(&self.names.get(id)?.text),
             _ => None,
         }
     }
 
     /// Returns `None` for a text that is empty or only stands in for one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn symbol(&self, kind: StatKind, strings: &mut Strings) -> Option<Symbol> {
-        let text = self.bytes(kind)?;
-        if NO_NAMES.iter().any(|name| name.as_bytes() == text) { None } else { Some(strings.intern_utf8(text)) }
+        match self.value(kind) {
+            StatValue::Bytes(text) => intern_name(text, strings),
+            StatValue::Reference(id) => {
+                let name = self.names.get(id)?;
+                *name.symbol.get_or_init(|| intern_name(&name.text, strings))
+            }
+            _ => None,
+        }
     }
+}
+
+fn intern_name(text: &[u8], strings: &mut Strings) -> Option<Symbol> {
+    if NO_NAMES.iter().any(|name| name.as_bytes() == text) { None } else { Some(strings.intern_utf8(text)) }
 }
