@@ -1,7 +1,7 @@
 """Runs `replay --find-capacity` and `fit` on awkward inputs of size N and 10N, and prints their CPU times.
 
 Time that grows as n log n gives a ratio of 10 to 15, and quadratic time one of 100. A search for the smallest device
-can give more than 15 while it still tries every size, since the sizes grow with the input too.
+can give more than 15 where the small input's answer is among the first sizes that it tries.
 """
 
 import argparse
