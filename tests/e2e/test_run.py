@@ -148,6 +148,20 @@ def test_all_that_is_unsupported_is_listed_before_anything_runs():
     assert not Path("model.highwater").exists()
 
 
+@pytest.mark.parametrize(
+    ("node", "named"),
+    [
+        ("Resize<antialias=1>(x, , scales)", "Resize with antialias"),
+        ("Resize<exclude_outside=1>(x, , scales)", "Resize with exclude_outside"),
+        ('Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, , scales)', "Resize with tf_crop_and_resize"),
+        ("Mod<fmod=1>(x, x)", "Mod with float32"),
+    ],
+)
+def test_an_unsupported_form_of_a_known_op_is_named(node, named):
+    weights = {"scales": np.array([0.5], np.float32)}
+    assert named in complaint(*saved(model_of(f"g (float[8] x) => (float[] y) {{ y = {node} }}", weights)))
+
+
 def test_inputs_are_checked():
     model = model_of("g (float[n, 2] x, float[n, m] z) => (float[] y) { y = Add(x, z) }")
     good = np.zeros((3, 2), np.float32)
