@@ -1,12 +1,7 @@
 """`highwater tune`, and tuning within `run`."""
 
-import fcntl
 import json
-import os
-import pty
-import struct
 import subprocess
-import termios
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +9,7 @@ import pytest
 import reference_models
 from conftest import BINARY, FIXTURES, ask, run
 from running import assert_close, execute, model_of, saved
+from terminal import on_a_terminal
 
 CACHE = Path("tuning.json")
 CONV = ["conv", "--input", "2x6x9x11", "--filters", "8x6x3x3", "--padding", 1]
@@ -189,11 +185,9 @@ def test_processes_share_a_cache_and_caches_merge():
 
 
 def test_a_terminal_sees_a_progress_bar():
-    terminal, device = pty.openpty()
-    fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 200, 0, 0))
-    command = [BINARY, "run", *saved(*convolution()), "--tune", "vote"]
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=device, check=True, env={**os.environ, "TERM": "xterm"})
-    assert b"tuning conv-forward" in os.read(terminal, 1 << 16)
+    with on_a_terminal("run", *saved(*convolution()), "--tune", "vote") as (process, read_screen):
+        assert process.wait() == 0
+        assert "tuning conv-forward" in read_screen()
 
 
 @pytest.mark.parametrize(
